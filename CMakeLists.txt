@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.18)
+project(nonic VERSION 0.1.0 LANGUAGES C ASM)
+
+include(GNUInstallDirs)
+include(cmake/Flags.cmake)
+
+# The tool, the library and the agent lie side by side, which is how they find each other.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(Threads REQUIRED)
+add_subdirectory(src)
+
+option(NONIC_TESTS "Build the tests" OFF)
+if(NONIC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

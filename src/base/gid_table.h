@@ -1,0 +1,28 @@
+/* The port's GIDs: every address of every interface that is up, IPv4 as ::ffff:a.b.c.d.
+ * Index 0 is always usable, and an index never moves while the program runs. Thread-safe. */
+#pragma once
+
+#include <net/if.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+
+struct gid_entry {
+    struct in6_addr address;
+    unsigned interface_index;
+    char interface_name[IF_NAMESIZE];
+};
+
+/* Reads the host's addresses again. The first use of the table does so by itself. */
+void gid_table_refresh(void);
+
+/* False if the index is empty or out of range. */
+bool gid_table_get(unsigned index, struct gid_entry *entry);
+
+/* The index of an address, or -1. Refreshes the table before it gives up. */
+int gid_table_find(const struct in6_addr *address);
+
+/* Whether the address is this host's: in the table, or anywhere in 127.0.0.0/8. */
+bool gid_is_local(const struct in6_addr *address);
+
+/* The port's active MTU in bytes. */
+unsigned gid_table_active_mtu(void);

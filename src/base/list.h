@@ -1,0 +1,45 @@
+/* Intrusive circular lists. A link that is on no list points at itself. */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+
+struct list {
+    struct list *next, *previous;
+};
+
+#define LIST_INITIALIZER(name) \
+    {                          \
+        &(name), &(name)       \
+    }
+
+/* The body may remove `link`, but no other entry. */
+#define list_for_each(link, head)                                                          \
+    for (struct list *link = (head)->next, *link##_after = (link)->next; (link) != (head); \
+         (link) = link##_after, link##_after = (link)->next)
+
+static inline void list_init(struct list *list)
+{
+    list->next = list->previous = list;
+}
+
+static inline bool list_is_empty(const struct list *list)
+{
+    return list->next == list;
+}
+
+static inline void list_append(struct list *head, struct list *link)
+{
+    link->next = head;
+    link->previous = head->previous;
+    head->previous->next = link;
+    head->previous = link;
+}
+
+static inline void list_remove(struct list *link)
+{
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    list_init(link);
+}

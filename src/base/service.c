@@ -1,0 +1,283 @@
+#include "base/service.h"
+
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "base/spinlock.h"
+#include "base/timer_heap.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#define EVENTS_PER_WAKE 16
+#define AT_ONCE 1
+
+struct service {
+    pthread_mutex_t lifecycle; /* Guards users, thread and the descriptors. */
+    unsigned users;
+    pthread_t thread;
+    int epoll_fd;
+    struct watch alarm; /* A timerfd. */
+
+    pthread_mutex_t running; /* Held by the thread around callbacks. Guards the next two. */
+    bool stopping;
+    bool watch_removed; /* Events fetched earlier may name a watch that is gone. */
+
+    struct spinlock timer_lock; /* Guards the rest, and every timer's fields. */
+    struct timer *timers;
+    uint64_t alarm_time;
+};
+
+#define SERVICE_INITIALIZER                                                          \
+    {                                                                                \
+        .lifecycle = PTHREAD_MUTEX_INITIALIZER, .running = PTHREAD_MUTEX_INITIALIZER \
+    }
+
+static struct service service = SERVICE_INITIALIZER;
+static THREAD_LOCAL bool is_service_thread;
+
+static void set_alarm(uint64_t time)
+{
+    service.alarm_time = time;
+    struct itimerspec setting = {.it_value = clock_timespec(time == NEVER ? 0 : time)};
+    timerfd_settime(service.alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
+}
+
+static void run_due_timers(struct watch *alarm)
+{
+    (void)alarm;
+    uint64_t now = clock_now();
+    spin_lock(&service.timer_lock);
+    service.alarm_time = 0; /* Callbacks that arm a timer need not set the alarm. */
+    while (service.timers && load_relaxed(&service.timers->deadline) <= now) {
+        struct timer *timer = service.timers;
+        timer_heap_remove(&service.timers, timer);
+        atomic_store(&timer->deadline, 0);
+        spin_unlock(&service.timer_lock);
+        timer->expired(timer);
+        spin_lock(&service.timer_lock);
+    }
+    /* Setting a timerfd also makes it unreadable again. */
+    set_alarm(service.timers ? load_relaxed(&service.timers->deadline) : NEVER);
+    spin_unlock(&service.timer_lock);
+}
+
+/* A short time slice lets this thread preempt a spinning one as soon as it wakes (Linux 6.12). */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime = 100 * MICROSECOND;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+static void *serve(void *unused)
+{
+    is_service_thread = true;
+    pthread_setname_np(pthread_self(), "nonic");
+    ask_for_short_slices();
+    for (bool stopping = false; !stopping;) {
+        struct epoll_event events[EVENTS_PER_WAKE];
+        int count = epoll_wait(service.epoll_fd, events, EVENTS_PER_WAKE, -1);
+        if (count < 0 && errno != EINTR)
+            clock_sleep(100 * MILLISECOND); /* The program closed our descriptors. */
+        pthread_mutex_lock(&service.running);
+        for (int i = 0; i < count && !service.watch_removed; i++) {
+            struct watch *watch = events[i].data.ptr;
+            watch->readable(watch);
+        }
+        if (count < 0)
+            run_due_timers(&service.alarm);
+        service.watch_removed = false;
+        stopping = service.stopping;
+        pthread_mutex_unlock(&service.running);
+    }
+    return unused;
+}
+
+static void close_descriptors(void)
+{
+    close(service.epoll_fd);
+    close(service.alarm.fd);
+}
+
+static void forget_after_fork(void)
+{
+    if (service.users)
+        close_descriptors();
+    service = (struct service)SERVICE_INITIALIZER;
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, forget_after_fork);
+}
+
+static int create_thread(void)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(&service.thread, NULL, serve, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
+}
+
+static int start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handler);
+
+    service.stopping = false;
+    service.timers = NULL;
+    service.alarm_time = NEVER;
+    service.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    service.alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    service.alarm.readable = run_due_timers;
+    int error = service.epoll_fd < 0 || service.alarm.fd < 0 ? errno : 0;
+    if (!error)
+        error = service_watch(&service.alarm);
+    if (!error)
+        error = create_thread();
+    if (error)
+        close_descriptors();
+    return error;
+}
+
+static void stop(void)
+{
+    pthread_mutex_lock(&service.running);
+    service.stopping = true;
+    spin_lock(&service.timer_lock);
+    set_alarm(AT_ONCE);
+    spin_unlock(&service.timer_lock);
+    pthread_mutex_unlock(&service.running);
+    pthread_join(service.thread, NULL);
+    close_descriptors();
+}
+
+int service_acquire(void)
+{
+    pthread_mutex_lock(&service.lifecycle);
+    int error = service.users ? 0 : start();
+    if (!error)
+        service.users++;
+    pthread_mutex_unlock(&service.lifecycle);
+    return error;
+}
+
+void service_release(void)
+{
+    pthread_mutex_lock(&service.lifecycle);
+    if (--service.users == 0)
+        stop();
+    pthread_mutex_unlock(&service.lifecycle);
+}
+
+int service_watch(struct watch *watch)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+    return epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ? 0 : errno;
+}
+
+static void exclude_callbacks(void)
+{
+    if (!is_service_thread)
+        pthread_mutex_lock(&service.running);
+}
+
+static void admit_callbacks(void)
+{
+    if (!is_service_thread)
+        pthread_mutex_unlock(&service.running);
+}
+
+void service_unwatch(struct watch *watch)
+{
+    exclude_callbacks();
+    epoll_ctl(service.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    service.watch_removed = true;
+    admit_callbacks();
+}
+
+void service_arm(struct timer *timer, uint64_t deadline)
+{
+    deadline = max_u64(deadline, AT_ONCE);
+    spin_lock(&service.timer_lock);
+    uint64_t armed = load_relaxed(&timer->deadline);
+    if (!armed || deadline < armed) {
+        if (armed)
+            timer_heap_remove(&service.timers, timer);
+        store_relaxed(&timer->deadline, deadline);
+        timer_heap_insert(&service.timers, timer);
+        if (deadline < service.alarm_time)
+            set_alarm(deadline);
+    }
+    spin_unlock(&service.timer_lock);
+}
+
+void service_cancel(struct timer *timer)
+{
+    exclude_callbacks();
+    spin_lock(&service.timer_lock);
+    if (load_relaxed(&timer->deadline))
+        timer_heap_remove(&service.timers, timer);
+    store_relaxed(&timer->deadline, 0);
+    spin_unlock(&service.timer_lock);
+    admit_callbacks();
+}
+
+struct call {
+    struct timer timer;
+    void (*function)(void *argument);
+    void *argument;
+    sem_t done;
+};
+
+static void run_call(struct timer *timer)
+{
+    struct call *call = container_of(timer, struct call, timer);
+    call->function(call->argument);
+    sem_post(&call->done);
+}
+
+void service_call(void (*function)(void *argument), void *argument)
+{
+    if (is_service_thread) {
+        function(argument);
+        return;
+    }
+    struct call call = {.timer.expired = run_call, .function = function, .argument = argument};
+    sem_init(&call.done, 0, 0);
+    service_arm(&call.timer, AT_ONCE);
+    while (sem_wait(&call.done) != 0)
+        continue;
+    sem_destroy(&call.done);
+}
+
+bool service_try_pause(void)
+{
+    return pthread_mutex_trylock(&service.running) == 0;
+}
+
+void service_resume(void)
+{
+    pthread_mutex_unlock(&service.running);
+}
+
+bool service_is_current_thread(void)
+{
+    return is_service_thread;
+}

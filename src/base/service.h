@@ -1,0 +1,45 @@
+/* The library's one thread. It sleeps until a descriptor is readable or a timer is due, and takes
+ * no signals. Callbacks run on it one at a time. A forked child starts with no thread, no users,
+ * no watches and no timers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct watch {
+    int fd;
+    void (*readable)(struct watch *watch); /* Level-triggered; a hang-up counts too. */
+};
+
+/* Zero it, then set `expired`. The other fields are the service's. */
+struct timer {
+    void (*expired)(struct timer *timer);
+    _Atomic uint64_t deadline; /* Zero while it is not armed. */
+    struct timer *child, *sibling, *parent_or_elder;
+};
+
+/* The first user starts the thread and the last one ends it. Returns 0 or an errno value.
+ * Neither may be called from a callback. */
+int service_acquire(void);
+void service_release(void);
+
+/* Returns 0 or an errno value. The caller keeps `watch` alive until service_unwatch returns. */
+int service_watch(struct watch *watch);
+
+/* Makes the timer expire no later than `deadline`. It does not postpone one that is armed, so a
+ * callback checks for itself whether its work is due. Never blocks on a callback. */
+void service_arm(struct timer *timer, uint64_t deadline);
+
+/* When these return, the callback is not running on another thread and will not run. They wait
+ * for any callback in progress, so hold no lock that a callback takes. Callbacks may use them. */
+void service_unwatch(struct watch *watch);
+void service_cancel(struct timer *timer);
+
+/* Runs `function` on the service thread and waits for it. */
+void service_call(void (*function)(void *argument), void *argument);
+
+/* Keeps callbacks from running until service_resume. Fails if one is running now. */
+bool service_try_pause(void);
+void service_resume(void);
+
+bool service_is_current_thread(void);

@@ -1,0 +1,30 @@
+#include "base/spinlock.h"
+
+#include "base/clock.h"
+
+#include <sched.h>
+
+enum {
+    SPIN_ROUNDS = 64,
+    YIELD_ROUNDS = SPIN_ROUNDS + 4,
+    SHORT_SLEEP_ROUNDS = YIELD_ROUNDS + 64,
+};
+
+void back_off(unsigned *round)
+{
+    if (*round < SPIN_ROUNDS)
+        cpu_relax();
+    else if (*round < YIELD_ROUNDS)
+        sched_yield();
+    else
+        clock_sleep(*round < SHORT_SLEEP_ROUNDS ? 20 * MICROSECOND : MILLISECOND);
+    if (*round < SHORT_SLEEP_ROUNDS)
+        ++*round;
+}
+
+void spin_lock_contended(struct spinlock *lock)
+{
+    unsigned round = 0;
+    while (load_relaxed(&lock->held) || !spin_try_lock(lock))
+        back_off(&round);
+}

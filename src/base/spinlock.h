@@ -1,0 +1,31 @@
+/* A lock for the data path, within one process. Zero is unlocked. */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+
+struct spinlock {
+    atomic_bool held;
+};
+
+/* One step of a wait: spins at first, then yields, then sleeps. Start `round` at zero. */
+void back_off(unsigned *round);
+
+void spin_lock_contended(struct spinlock *lock);
+
+static inline bool spin_try_lock(struct spinlock *lock)
+{
+    return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+static inline void spin_lock(struct spinlock *lock)
+{
+    if (unlikely(!spin_try_lock(lock)))
+        spin_lock_contended(lock);
+}
+
+static inline void spin_unlock(struct spinlock *lock)
+{
+    store_release(&lock->held, false);
+}

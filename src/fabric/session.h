@@ -1,0 +1,32 @@
+/* This process's membership of its fabric: one connection to the agent, shared by the device and
+ * the connection manager. If the agent dies, the session finds or starts a successor and tells it
+ * everything claimed and shared here, with no help from callers.
+ *
+ * All calls are thread-safe, return 0 or an errno value, and are not cancellation points. Only
+ * acquire and release may wait for the service thread, so the others can be called from its
+ * callbacks and under locks that they take. A forked child starts with no session. */
+#pragma once
+
+#include <stdint.h>
+
+/* Descriptors are shared under small numbers. When a member dies or execs, the agent writes four
+ * zero bytes at the start of its descriptor number 0, which is a memfd. */
+#define SESSION_SHARE_SEGMENT 0U
+#define SESSION_SHARE_COUNT 66U
+
+/* The first user joins, starting the agent if need be. The last one leaves, which gives up every
+ * block and shared descriptor. */
+int session_acquire(void);
+void session_release(void);
+
+/* Claims a block of QP numbers (see base/profile.h), chosen at random among the free ones. */
+int session_claim_block(uint32_t *block);
+void session_free_block(uint32_t block);
+
+/* Lets other members fetch `fd`, which the caller keeps open until it withdraws it. */
+int session_share(uint32_t number, int fd);
+void session_withdraw(uint32_t number);
+
+/* A close-on-exec copy of a descriptor shared by the owner of `block`, who need not be running.
+ * ENOENT if there is no such owner or descriptor. */
+int session_fetch(uint32_t block, uint32_t number, int *fd);

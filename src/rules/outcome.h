@@ -1,0 +1,41 @@
+/* A responder's verdict on a request, and what each end then reports. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+enum outcome {
+    OUTCOME_DONE,
+    OUTCOME_NOT_READY,       /* No receive is posted. */
+    OUTCOME_INVALID_REQUEST, /* The QP does not allow it, or it is malformed. */
+    OUTCOME_ACCESS_ERROR,    /* The key, the range or the region's rights are wrong. */
+    OUTCOME_RECEIVE_TOO_SHORT,
+    OUTCOME_RECEIVE_BROKEN, /* The receive names memory that it may not write. */
+    OUTCOME_COUNT,
+};
+
+/* For an outcome that breaks the connection. */
+static inline enum ibv_wc_status outcome_requester_status(enum outcome outcome)
+{
+    switch (outcome) {
+    case OUTCOME_ACCESS_ERROR:
+        return IBV_WC_REM_ACCESS_ERR;
+    case OUTCOME_INVALID_REQUEST:
+    case OUTCOME_RECEIVE_TOO_SHORT:
+        return IBV_WC_REM_INV_REQ_ERR;
+    default:
+        return IBV_WC_REM_OP_ERR;
+    }
+}
+
+/* For an outcome that consumes a receive. */
+static inline enum ibv_wc_status outcome_receive_status(enum outcome outcome)
+{
+    switch (outcome) {
+    case OUTCOME_DONE:
+        return IBV_WC_SUCCESS;
+    case OUTCOME_RECEIVE_TOO_SHORT:
+        return IBV_WC_LOC_LEN_ERR;
+    default:
+        return IBV_WC_LOC_PROT_ERR;
+    }
+}

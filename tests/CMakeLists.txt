@@ -1,0 +1,26 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+
+# nonic_unit_tests(LAYER...): each *_test.c of the current folder is a cmocka program, linked
+# straight to those layers.
+function(nonic_unit_tests)
+  get_filename_component(suite ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  list(TRANSFORM ARGN PREPEND nonic_ OUTPUT_VARIABLE layers)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${suite}_${name} ${source})
+    target_link_libraries(${suite}_${name} PRIVATE ${layers} PkgConfig::CMOCKA)
+    add_test(NAME ${suite}/${name} COMMAND ${suite}_${name})
+    set_tests_properties(${suite}/${name} PROPERTIES TIMEOUT 60 LABELS unit)
+  endforeach()
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt unit/*/CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,15 +1,21 @@
 cmake_minimum_required(VERSION 3.18)
 project(nonic VERSION 0.1.0 LANGUAGES C ASM)
 
-include(GNUInstallDirs)
 include(cmake/Flags.cmake)
 
 # The tool, the library and the agent lie side by side, which is how they find each other.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# Installed, the library and the agent are here, relative to the parent of the tool's folder.
+set(NONIC_LIBRARY_DIR lib/nonic)
+
 find_package(Threads REQUIRED)
 add_subdirectory(src)
+
+install(TARGETS nonic DESTINATION bin)
+install(TARGETS nonic_library DESTINATION ${NONIC_LIBRARY_DIR})
+install(PROGRAMS ${PROJECT_BINARY_DIR}/nonic-agent DESTINATION ${NONIC_LIBRARY_DIR})
 
 option(NONIC_TESTS "Build the tests" OFF)
 if(NONIC_TESTS)

@@ -1,6 +1,8 @@
 /* The settings of `nonic run`, which reach the library as NONIC_* variables. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The ways into another process's memory, best first. */
 enum memory_way {
     WAY_MAPPED,
@@ -18,3 +20,24 @@ struct options {
 /* This process's settings, read from the environment on first use. NULL, after a message that
  * names it, if a variable has a bad value. */
 const struct options *options_get(void);
+
+/* One setting. The command's flags, its help and the variables all come from these. */
+struct option_spec {
+    const char *flag;     /* With its dashes. */
+    const char *variable; /* Empty counts as unset. */
+    const char *value_name;
+    const char *default_value;
+    const char *help;
+    const char *expected; /* Completes "expected ..." in the message about a bad value. */
+    bool (*parse)(const char *value, struct options *options);
+};
+
+/* Ends with an entry whose flag is NULL. */
+extern const struct option_spec option_specs[];
+
+/* Applies one value. A bad one gives false and a message that names `source`. */
+bool option_apply(const struct option_spec *spec, const char *source, const char *value,
+                  struct options *options);
+
+/* Reads the environment afresh. False, after a message for each bad variable. */
+bool options_read(struct options *options);

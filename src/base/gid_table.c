@@ -1,0 +1,178 @@
+#include "base/gid_table.h"
+
+#include "base/compiler.h"
+#include "base/profile.h"
+#include "base/spinlock.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <pthread.h>
+#include <string.h>
+
+#define LOOPBACK_INTERFACE_INDEX 1
+
+/* A slot remembers its address after that has gone, so that it comes back at the same index. */
+struct slot {
+    struct gid_entry entry;
+    atomic_bool present;
+};
+
+/* `refreshing` admits one writer, who also takes `slots_lock` around each change. Neither lock is
+ * taken for a fork, as callers hold locks of their own. Instead a slot is only rewritten while it
+ * is absent, so a child finds a usable table wherever the writer was. */
+static pthread_mutex_t refreshing = PTHREAD_MUTEX_INITIALIZER;
+static struct spinlock slots_lock;
+static struct slot slots[GID_TABLE_LENGTH];
+static atomic_bool loaded;
+
+static void unlock_after_fork(void)
+{
+    pthread_mutex_init(&refreshing, NULL);
+    spin_unlock(&slots_lock);
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, unlock_after_fork);
+}
+
+static struct in6_addr mapped_ipv4(in_addr_t address)
+{
+    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address}};
+}
+
+static bool read_entry(const struct ifaddrs *source, struct gid_entry *entry)
+{
+    const void *address = source->ifa_addr;
+    if (!address || !(source->ifa_flags & IFF_UP))
+        return false;
+    *entry = (struct gid_entry){0};
+    if (source->ifa_addr->sa_family == AF_INET)
+        entry->address = mapped_ipv4(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+    else if (source->ifa_addr->sa_family == AF_INET6)
+        entry->address = ((const struct sockaddr_in6 *)address)->sin6_addr;
+    else
+        return false;
+    /* An IPv4 address may carry a label, as in eth0:1. */
+    memcpy(entry->interface_name, source->ifa_name,
+           min_u64(strcspn(source->ifa_name, ":"), IF_NAMESIZE - 1));
+    entry->interface_index = if_nametoindex(entry->interface_name);
+    return true;
+}
+
+/* The entry's old slot, else one never used, else one whose address has gone, else -1. */
+static int choose_slot(const struct gid_entry *entry)
+{
+    int vacated = -1;
+    for (int i = 0; i < (int)GID_TABLE_LENGTH; i++) {
+        const struct gid_entry *held = &slots[i].entry;
+        if (!held->interface_name[0] || (held->interface_index == entry->interface_index &&
+                                         IN6_ARE_ADDR_EQUAL(&held->address, &entry->address)))
+            return i;
+        if (vacated < 0 && !load_relaxed(&slots[i].present))
+            vacated = i;
+    }
+    return vacated;
+}
+
+static void admit(const struct gid_entry *entry, bool *seen)
+{
+    int index = choose_slot(entry);
+    if (index < 0)
+        return;
+    seen[index] = true;
+    if (load_relaxed(&slots[index].present))
+        return;
+    spin_lock(&slots_lock);
+    slots[index].entry = *entry;
+    store_release(&slots[index].present, true);
+    spin_unlock(&slots_lock);
+}
+
+static void read_addresses(void)
+{
+    bool seen[GID_TABLE_LENGTH] = {0};
+    struct gid_entry entry = {mapped_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
+    admit(&entry, seen);
+
+    struct ifaddrs *addresses = NULL;
+    if (getifaddrs(&addresses) != 0)
+        return;
+    for (const struct ifaddrs *address = addresses; address; address = address->ifa_next) {
+        if (read_entry(address, &entry))
+            admit(&entry, seen);
+    }
+    freeifaddrs(addresses);
+    for (unsigned i = 0; i < GID_TABLE_LENGTH; i++) {
+        if (!seen[i])
+            store_relaxed(&slots[i].present, false);
+    }
+}
+
+void gid_table_refresh(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handler);
+
+    int saved_errno = errno;
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&refreshing);
+    read_addresses();
+    store_release(&loaded, true);
+    pthread_mutex_unlock(&refreshing);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+static void lock_slots(void)
+{
+    if (!load_acquire(&loaded))
+        gid_table_refresh();
+    spin_lock(&slots_lock);
+}
+
+bool gid_table_get(unsigned index, struct gid_entry *entry)
+{
+    if (index >= GID_TABLE_LENGTH)
+        return false;
+    lock_slots();
+    bool present = load_relaxed(&slots[index].present);
+    if (present)
+        *entry = slots[index].entry;
+    spin_unlock(&slots_lock);
+    return present;
+}
+
+static int find_present(const struct in6_addr *address)
+{
+    int found = -1;
+    lock_slots();
+    for (int i = 0; i < (int)GID_TABLE_LENGTH && found < 0; i++) {
+        if (load_relaxed(&slots[i].present) && IN6_ARE_ADDR_EQUAL(&slots[i].entry.address, address))
+            found = i;
+    }
+    spin_unlock(&slots_lock);
+    return found;
+}
+
+int gid_table_find(const struct in6_addr *address)
+{
+    int index = find_present(address);
+    if (index >= 0)
+        return index;
+    gid_table_refresh();
+    return find_present(address);
+}
+
+bool gid_is_local(const struct in6_addr *address)
+{
+    if (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET)
+        return true;
+    return gid_table_find(address) >= 0;
+}
+
+unsigned gid_table_active_mtu(void)
+{
+    return MAX_MTU_BYTES;
+}

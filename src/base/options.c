@@ -1,0 +1,101 @@
+#include "base/options.h"
+
+#include "base/compiler.h"
+#include "base/log.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define STRINGIFY(text) #text
+#define DECIMAL(number) STRINGIFY(number)
+
+static bool parse_fabric(const char *value, struct options *options)
+{
+    size_t length = strlen(value);
+    if (length == 0 || length > FABRIC_NAME_MAX)
+        return false;
+    for (const unsigned char *c = (const unsigned char *)value; *c; c++) {
+        if (*c < ' ' || *c == 0x7f)
+            return false;
+    }
+    memcpy(options->fabric, value, length + 1);
+    return true;
+}
+
+static bool parse_memory(const char *value, struct options *options)
+{
+    static const char *const names[] = {
+        [WAY_MAPPED] = "mapped",
+        [WAY_CROSS] = "cross",
+        [WAY_RELAY] = "relay",
+    };
+    for (unsigned way = 0; way < ARRAY_SIZE(names); way++) {
+        if (strcmp(value, names[way]) == 0) {
+            options->memory = way;
+            return true;
+        }
+    }
+    return false;
+}
+
+const struct option_spec option_specs[] = {
+    {
+        .flag = "--fabric",
+        .variable = "NONIC_FABRIC",
+        .value_name = "NAME",
+        .default_value = "default",
+        .help = "Programs meet only within one fabric, so parallel jobs can reuse ports.",
+        .expected = "1 to " DECIMAL(FABRIC_NAME_MAX) " bytes without control characters",
+        .parse = parse_fabric,
+    },
+    {
+        .flag = "--memory",
+        .variable = "NONIC_MEMORY",
+        .value_name = "mapped|cross|relay",
+        .default_value = "mapped",
+        .help = "The fastest way into another process's memory that may be used.",
+        .expected = "mapped, cross or relay",
+        .parse = parse_memory,
+    },
+    {0},
+};
+
+bool option_apply(const struct option_spec *spec, const char *source, const char *value,
+                  struct options *options)
+{
+    if (spec->parse(value, options))
+        return true;
+    log_message("%s: expected %s, not '%s'", source, spec->expected, value);
+    return false;
+}
+
+bool options_read(struct options *options)
+{
+    bool valid = true;
+    *options = (struct options){0};
+    for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
+        const char *value = getenv(spec->variable);
+        if (!value || !*value)
+            value = spec->default_value;
+        if (!option_apply(spec, spec->variable, value, options))
+            valid = false;
+    }
+    return valid;
+}
+
+static const struct options *current;
+
+static void read_current(void)
+{
+    static struct options options;
+    if (options_read(&options))
+        current = &options;
+}
+
+const struct options *options_get(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_current);
+    return current;
+}

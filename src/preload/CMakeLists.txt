@@ -1,0 +1,23 @@
+# libnonic.so: the hooks of this folder, and all of each layer that exports or serves an interface.
+# It links to neither libibverbs nor librdmacm, so a program's RPATH still picks its own copies.
+file(GLOB sources CONFIGURE_DEPENDS *.c *.S)
+add_library(nonic_library SHARED ${sources})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(nonic_library PROPERTIES OUTPUT_NAME nonic LINK_DEPENDS ${exports})
+
+# With these the C library's headers would rename or wrap the functions that the hooks define.
+target_compile_options(nonic_library PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
+target_link_options(nonic_library PRIVATE
+  LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
+  LINKER:-z,now LINKER:-z,nodelete LINKER:-z,noexecstack)
+if(NOT NONIC_SANITIZE)
+  target_link_options(nonic_library PRIVATE LINKER:--no-undefined)
+endif()
+
+foreach(layer verbs ucma)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    target_link_libraries(nonic_library PRIVATE
+      -Wl,--whole-archive nonic_${layer} -Wl,--no-whole-archive)
+  endif()
+endforeach()
+target_link_libraries(nonic_library PRIVATE nonic_base ${CMAKE_DL_LIBS})

@@ -1,0 +1,126 @@
+/* The command line: picks a subcommand, and turns its options into variables. */
+#include "base/compiler.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "tool/commands.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct command {
+    const char *name;
+    const char *operands; /* NULL if it takes none. */
+    const char *help;
+    int (*run)(char **operands);
+};
+
+static const struct command commands[] = {
+    {"run", "[--] PROGRAM [ARGUMENT...]", "Run PROGRAM, and its children, with the device.",
+     command_run},
+    {"env", NULL, "Print the same environment, for eval \"$(nonic env)\".", command_env},
+};
+
+static int print_help(void)
+{
+    puts("nonic gives unmodified programs an RDMA device made of software.\n\nUsage:");
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        const struct command *command = &commands[i];
+        printf("  nonic %s [OPTION...]%s%s\n      %s\n", command->name,
+               command->operands ? " " : "", command->operands ? command->operands : "",
+               command->help);
+    }
+    puts("  nonic --help | --version\n\nOptions, each of which is also a variable:");
+    for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
+        printf("  %s %s  (%s, by default '%s')\n      %s\n", spec->flag, spec->value_name,
+               spec->variable, spec->default_value, spec->help);
+    }
+    puts("\nExample:\n"
+         "  nonic run -- ib_write_bw &\n"
+         "  nonic run -- ib_write_bw 127.0.0.1");
+    return EXIT_SUCCESS;
+}
+
+static bool is_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+/* Takes `--flag=VALUE` or `--flag VALUE`. Returns the words that follow, or NULL after a message.
+ */
+static char **take_option(char **words)
+{
+    const char *word = *words++;
+    size_t length = strcspn(word, "=");
+    const struct option_spec *spec = option_specs;
+    while (spec->flag && (strlen(spec->flag) != length || strncmp(spec->flag, word, length) != 0))
+        spec++;
+    if (!spec->flag) {
+        log_message("unknown option '%s'; see 'nonic --help'", word);
+        return NULL;
+    }
+    if (!word[length] && (!*words || strncmp(*words, "--", 2) == 0)) {
+        log_message("%s needs a value: %s", spec->flag, spec->expected);
+        return NULL;
+    }
+    const char *value = word[length] ? word + length + 1 : *words++;
+    struct options checked;
+    if (!option_apply(spec, spec->flag, value, &checked))
+        return NULL;
+    if (setenv(spec->variable, value, 1) != 0) {
+        log_message("cannot set %s: %s", spec->variable, strerror(errno));
+        return NULL;
+    }
+    return words;
+}
+
+static int run_command(const struct command *command, char **words)
+{
+    while (*words && **words == '-') {
+        if (is_help(*words))
+            return print_help();
+        if (strcmp(*words, "--") == 0) {
+            words++;
+            break;
+        }
+        words = take_option(words);
+        if (!words)
+            return EXIT_USAGE;
+    }
+    if (*words && !command->operands) {
+        log_message("%s takes only options, not '%s'", command->name, *words);
+        return EXIT_USAGE;
+    }
+    return options_get() ? command->run(words) : EXIT_USAGE;
+}
+
+static int dispatch(char **words)
+{
+    if (!*words) {
+        log_message("no command given; see 'nonic --help'");
+        return EXIT_USAGE;
+    }
+    if (is_help(*words) || strcmp(*words, "help") == 0)
+        return print_help();
+    if (strcmp(*words, "--version") == 0) {
+        puts("nonic " NONIC_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        if (strcmp(*words, commands[i].name) == 0)
+            return run_command(&commands[i], words + 1);
+    }
+    log_message("unknown command '%s'; see 'nonic --help'", *words);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc > 0 ? argv + 1 : argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        log_message("cannot write to standard output: %s", strerror(errno));
+        return EXIT_USAGE;
+    }
+    return status;
+}

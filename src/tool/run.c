@@ -1,0 +1,28 @@
+/* `nonic run`: becomes the program, which so keeps the pid, the signals and the exit status. */
+#include "base/log.h"
+#include "tool/commands.h"
+#include "tool/environment.h"
+#include "tool/program.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+int command_run(char **operands)
+{
+    const char *program = operands[0];
+    if (!program) {
+        log_message("run needs a program, as in 'nonic run -- ibv_devinfo'");
+        return EXIT_USAGE;
+    }
+    if (!environment_prepare(NULL))
+        return EXIT_USAGE;
+    const char *obstacle = program_preload_obstacle(program);
+    if (obstacle)
+        log_message("warning: %s %s, so it will not see the device", program, obstacle);
+
+    execvp(program, operands);
+    int error = errno;
+    log_message("cannot run '%s': %s", program, strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}

@@ -1,0 +1,14 @@
+/* The device, and the queries that a context answers through its tables of operations. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+bool device_is_ours(const struct ibv_device *device);
+
+/* Both fill exactly `size` bytes, whichever headers the caller was built with, and return 0 or an
+ * errno value. */
+int device_query_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+                    struct ibv_device_attr_ex *attributes, size_t size);
+int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes,
+                      size_t size);

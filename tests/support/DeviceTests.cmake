@@ -1,0 +1,40 @@
+include_guard(GLOBAL)
+
+# nonic_device_tests([THREADS name...] [LIBRARIES library...] [TIMEOUT seconds])
+#
+# Each *_test.c of the current folder is a program that uses the system's libibverbs. It runs under
+# `nonic run` once per variant, as the test FOLDER/NAME/VARIANT, in a fabric of its own. The
+# programs listed after THREADS (without ".c") get the label `threads` too.
+function(nonic_device_tests)
+  # A variant is a setting of `nonic run`, and is named after its value.
+  set(variants NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay)
+
+  cmake_parse_arguments(ARG "" "TIMEOUT" "THREADS;LIBRARIES" ${ARGN})
+  if(NOT ARG_TIMEOUT)
+    set(ARG_TIMEOUT 120)
+  endif()
+  # The preloaded library comes before the sanitizer's runtime, which is harmless.
+  set(sanitizers ASAN_OPTIONS=verify_asan_link_order=0)
+
+  get_filename_component(suite ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${suite}_${name} ${source})
+    target_link_libraries(${suite}_${name} PRIVATE ${ARG_LIBRARIES} test_support)
+    set(labels behaviour)
+    if(name IN_LIST ARG_THREADS)
+      list(APPEND labels threads)
+    endif()
+
+    foreach(setting IN LISTS variants)
+      string(REGEX REPLACE ".*=" "" variant ${setting})
+      set(test ${suite}/${name}/${variant})
+      string(MD5 fabric "${PROJECT_BINARY_DIR}/${test}")
+      add_test(NAME ${test} COMMAND ${PROJECT_BINARY_DIR}/nonic run --fabric test-${fabric} --
+                                    $<TARGET_FILE:${suite}_${name}>)
+      set_tests_properties(${test} PROPERTIES ENVIRONMENT "${setting};${sanitizers}"
+                           LABELS "${labels}" TIMEOUT ${ARG_TIMEOUT} SKIP_RETURN_CODE 77)
+    endforeach()
+  endforeach()
+endfunction()

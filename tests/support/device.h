@@ -1,0 +1,57 @@
+/* This process's device, the objects that it cleans up at the end, and asynchronous events. */
+#pragma once
+
+#include "support/harness.h"
+
+#include <infiniband/verbs.h>
+
+#define PORT 1
+
+/* These open the device on first use, which is not thread-safe. */
+struct ibv_context *device(void);
+struct ibv_pd *default_pd(void);
+/* The first IPv4 GID of type RoCE v2. */
+int default_gid_index(void);
+enum ibv_mtu active_mtu(void);
+
+bool device_is_open(void);
+/* Destroys what is owned, newest first, and closes the device. The harness calls this. */
+void device_close(void);
+
+/* Checks that a verbs object was created, and has it destroyed when the test ends. Thread-safe. */
+/* clang-format off */
+#define own(object)                                                 \
+    ((__typeof__(object))HERE(own_object(object, _Generic((object), \
+        struct ibv_pd *: destroy_pd,                                \
+        struct ibv_mr *: destroy_mr,                                \
+        struct ibv_comp_channel *: destroy_channel,                 \
+        struct ibv_cq *: destroy_cq,                                \
+        struct ibv_srq *: destroy_srq,                              \
+        struct ibv_qp *: destroy_qp,                                \
+        struct ibv_ah *: destroy_ah))))
+/* clang-format on */
+
+typedef int destructor(void *object);
+destructor destroy_pd, destroy_mr, destroy_channel, destroy_cq, destroy_srq, destroy_qp, destroy_ah;
+void *own_object(void *object, destructor *destroy_object);
+
+/* Destroys an owned object now, which must succeed. */
+void destroy(struct peer *owner, void *object);
+#define destroy(...) HERE(destroy(__VA_ARGS__))
+
+struct ibv_pd *pd_open(struct peer *owner);
+struct ibv_cq *cq_open(struct peer *owner, int size);
+
+/* Whether the descriptor becomes readable within that time. */
+bool is_readable(int descriptor, uint64_t duration);
+
+/* Waits for the next event, and acknowledges it. */
+struct ibv_async_event next_event(struct peer *owner);
+#define next_event(...) HERE(next_event(__VA_ARGS__))
+
+/* The next event must be this one, and name that QP, CQ or SRQ. */
+void expect_event(struct peer *owner, enum ibv_event_type type, const void *object);
+#define expect_event(...) HERE(expect_event(__VA_ARGS__))
+
+void expect_no_event(struct peer *owner);
+#define expect_no_event(...) HERE(expect_no_event(__VA_ARGS__))

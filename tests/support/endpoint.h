@@ -1,0 +1,82 @@
+/* A QP with its CQs and a buffer, and the steps that connect two of them. */
+#pragma once
+
+#include "support/buffer.h"
+
+#define DEFAULT_DEPTH 64
+#define DEFAULT_SGE 4
+#define DEFAULT_BUFFER_SIZE (64 * KIB)
+#define DEFAULT_QKEY 0x11223344
+
+/* Zero or NULL asks for the default. */
+struct endpoint_options {
+    enum ibv_qp_type type; /* RC */
+    struct ibv_pd *pd;
+    struct ibv_cq *send_cq, *recv_cq; /* Two new ones that cannot overflow. */
+    struct ibv_srq *srq;
+    uint32_t send_depth, receive_depth, max_sge, max_inline;
+    bool signal_all;
+    size_t buffer_size, buffer_skew;
+    const struct buffer *buffer; /* Instead of a new one. */
+};
+
+struct endpoint {
+    struct peer *owner;
+    enum ibv_qp_type type;
+    struct ibv_pd *pd;
+    struct ibv_cq *send_cq, *recv_cq;
+    struct ibv_srq *srq;
+    struct ibv_qp *qp;
+    uint32_t qp_num;
+    struct ibv_qp_cap cap; /* As granted. */
+    struct buffer buffer;  /* With FULL_ACCESS. */
+    union ibv_gid gid;
+
+    /* What the state changes will set. The defaults are patient and allow everything; a test may
+     * change them before it connects. */
+    struct ibv_qp_attr attr;
+
+    /* Where a UD QP sends, together with attr.dest_qp_num. */
+    struct ibv_ah *ah;
+    uint32_t remote_qkey;
+};
+
+/* The QP is in RESET. For example: endpoint_open(peer, .type = IBV_QPT_UC, .send_depth = 4). */
+#define endpoint_open(owner, ...) endpoint_open_with(owner, (struct endpoint_options){__VA_ARGS__})
+struct endpoint endpoint_open_with(struct peer *owner, struct endpoint_options options);
+
+/* Puts the other end's address and first PSN into `attr`. A UD QP gets an address handle. */
+void aim(struct endpoint *from, const struct endpoint *to);
+
+/* The attributes that the step up to a state must set. */
+int required_mask(enum ibv_qp_type type, enum ibv_qp_state state);
+
+/* ibv_modify_qp with the endpoint's `attr`. */
+int try_modify(const struct endpoint *endpoint, enum ibv_qp_state state, int mask);
+
+/* One step, which must succeed. */
+void move_to(const struct endpoint *endpoint, enum ibv_qp_state state);
+#define move_to(...) HERE(move_to(__VA_ARGS__))
+
+/* Every step from RESET up to INIT, RTR or RTS. */
+void bring_up(const struct endpoint *endpoint, enum ibv_qp_state state);
+#define bring_up(...) HERE(bring_up(__VA_ARGS__))
+
+/* Aims two QPs at each other and takes them from RESET to RTS. */
+void connect_pair(struct endpoint *a, struct endpoint *b);
+#define connect_pair(...) HERE(connect_pair(__VA_ARGS__))
+
+/* The same from any state, with new PSNs. */
+void reconnect_pair(struct endpoint *a, struct endpoint *b);
+#define reconnect_pair(...) HERE(reconnect_pair(__VA_ARGS__))
+
+/* Default endpoints, `a` in this process and `b` in the peer. */
+void open_pair(struct endpoint *a, struct endpoint *b, struct peer *peer, enum ibv_qp_type type);
+void open_connected(struct endpoint *a, struct endpoint *b, struct peer *peer,
+                    enum ibv_qp_type type);
+
+struct ibv_qp_attr query_qp(const struct endpoint *endpoint);
+
+/* Waits until the QP is in that state. */
+void expect_state(const struct endpoint *endpoint, enum ibv_qp_state state);
+#define expect_state(...) HERE(expect_state(__VA_ARGS__))

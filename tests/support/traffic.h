@@ -1,0 +1,66 @@
+/* Posting work, and waiting for its completions. */
+#pragma once
+
+#include "support/endpoint.h"
+
+#define GRH_BYTES ((size_t)40)
+#define MAX_TEST_SGE 32
+
+/* Stands for an empty scatter/gather list. */
+#define NO_SGE ((struct ibv_sge){0})
+
+struct request {
+    enum ibv_wr_opcode opcode;
+    uint64_t id;
+    struct ibv_sge local;
+    struct remote remote;
+    unsigned flags; /* Besides IBV_SEND_SIGNALED. */
+    bool unsignalled;
+    uint32_t immediate;
+    uint64_t compare_add, swap;
+};
+
+/* The work request for it, which points into `request`. */
+struct ibv_send_wr request_wr(const struct endpoint *endpoint, struct request *request);
+
+/* For example: post(&a, .opcode = IBV_WR_SEND_WITH_IMM, .id = 1, .immediate = 5). The try_ forms
+ * return the verb's result, after checking bad_wr; the others must succeed. */
+#define post(endpoint, ...) HERE(post_request(endpoint, (struct request){__VA_ARGS__}))
+#define try_post(endpoint, ...) try_post_request(endpoint, (struct request){__VA_ARGS__})
+void post_request(const struct endpoint *endpoint, struct request request);
+int try_post_request(const struct endpoint *endpoint, struct request request);
+
+#define post_send(endpoint, wr_id, sge) \
+    post(endpoint, .opcode = IBV_WR_SEND, .id = (wr_id), .local = (sge))
+#define post_write(endpoint, wr_id, sge, target) \
+    post(endpoint, .opcode = IBV_WR_RDMA_WRITE, .id = (wr_id), .local = (sge), .remote = (target))
+#define post_read(endpoint, wr_id, sge, source) \
+    post(endpoint, .opcode = IBV_WR_RDMA_READ, .id = (wr_id), .local = (sge), .remote = (source))
+
+/* These post to the endpoint's SRQ if it has one. */
+int try_post_scatter(const struct endpoint *endpoint, uint64_t id, const struct ibv_sge *list,
+                     int count);
+void post_receive(const struct endpoint *endpoint, uint64_t id, struct ibv_sge sge);
+#define post_receive(...) HERE(post_receive(__VA_ARGS__))
+
+/* Whether a completion came within that time. */
+bool poll_for(struct peer *owner, struct ibv_cq *cq, uint64_t duration, struct ibv_wc *wc);
+
+struct ibv_wc next_completion(struct peer *owner, struct ibv_cq *cq);
+#define next_completion(...) HERE(next_completion(__VA_ARGS__))
+
+/* The CQ's next completion must be the endpoint's, with this id and status. */
+struct ibv_wc expect_completion(const struct endpoint *endpoint, struct ibv_cq *cq, uint64_t id,
+                                enum ibv_wc_status status);
+#define expect_send(endpoint, id, status) \
+    HERE(expect_completion(endpoint, (endpoint)->send_cq, id, status))
+#define expect_receive(endpoint, id, status) \
+    HERE(expect_completion(endpoint, (endpoint)->recv_cq, id, status))
+
+/* Neither of the endpoint's CQs yields anything for a while. */
+void expect_silence(const struct endpoint *endpoint);
+#define expect_silence(...) HERE(expect_silence(__VA_ARGS__))
+
+/* A message gets from one idle endpoint to the other. It uses the ends of their buffers. */
+void expect_working(const struct endpoint *from, const struct endpoint *to);
+#define expect_working(...) HERE(expect_working(__VA_ARGS__))

@@ -1,5 +1,6 @@
 #include "base/gid_table.h"
 
+#include "base/clock.h"
 #include "base/compiler.h"
 #include "base/profile.h"
 #include "base/spinlock.h"
@@ -10,6 +11,7 @@
 #include <string.h>
 
 #define LOOPBACK_INTERFACE_INDEX 1
+#define FRESH_FOR MILLISECOND
 
 /* A slot remembers its address after that has gone, so that it comes back at the same index. */
 struct slot {
@@ -23,7 +25,7 @@ struct slot {
 static pthread_mutex_t refreshing = PTHREAD_MUTEX_INITIALIZER;
 static struct spinlock slots_lock;
 static struct slot slots[GID_TABLE_LENGTH];
-static atomic_bool loaded;
+static _Atomic uint64_t refreshed_at; /* Zero until the table is first read. */
 
 static void unlock_after_fork(void)
 {
@@ -119,15 +121,21 @@ void gid_table_refresh(void)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&refreshing);
     read_addresses();
-    store_release(&loaded, true);
+    store_release(&refreshed_at, clock_now());
     pthread_mutex_unlock(&refreshing);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }
 
+void gid_table_refresh_if_stale(void)
+{
+    if (clock_now() > load_acquire(&refreshed_at) + FRESH_FOR)
+        gid_table_refresh();
+}
+
 static void lock_slots(void)
 {
-    if (!load_acquire(&loaded))
+    if (!load_acquire(&refreshed_at))
         gid_table_refresh();
     spin_lock(&slots_lock);
 }

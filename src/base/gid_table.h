@@ -15,6 +15,10 @@ struct gid_entry {
 /* Reads the host's addresses again. The first use of the table does so by itself. */
 void gid_table_refresh(void);
 
+/* The same, unless that was done a moment ago: cheap enough for each step of a walk of the table.
+ */
+void gid_table_refresh_if_stale(void);
+
 /* False if the index is empty or out of range. */
 bool gid_table_get(unsigned index, struct gid_entry *entry);
 

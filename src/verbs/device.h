@@ -1,6 +1,8 @@
 /* The device, and the queries that a context answers through its tables of operations. */
 #pragma once
 
+#include "base/profile.h"
+
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
@@ -12,3 +14,11 @@ int device_query_ex(struct ibv_context *context, const struct ibv_query_device_e
                     struct ibv_device_attr_ex *attributes, size_t size);
 int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes,
                       size_t size);
+
+#define DEVICE_SYSFS_PATH "/sys/class/infiniband/" DEVICE_NAME
+#define DEVICE_UVERBS_SYSFS_PATH "/sys/class/infiniband_verbs/" DEVICE_UVERBS_NAME
+
+/* The port presents itself as four EDR lanes. The figure limits nothing. */
+#define PORT_WIDTH_4X 2
+#define PORT_SPEED_EDR 32
+#define PORT_GIGABITS 100

@@ -1,0 +1,1 @@
+nonic_layer(verbs USES base)

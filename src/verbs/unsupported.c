@@ -1,0 +1,77 @@
+/* Calls that the device does not offer. They are exported all the same, since libibverbs's own
+ * code would otherwise run on our objects. Each fails in the way its manual page gives. */
+#include "base/compiler.h"
+#include "verbs/newer_abi.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
+
+#define UNSUPPORTED(declaration, result) \
+    NONIC_EXPORT declaration             \
+    {                                    \
+        errno = EOPNOTSUPP;              \
+        return result;                   \
+    }
+
+/* clang-format off */
+
+UNSUPPORTED(int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
+            EOPNOTSUPP)
+UNSUPPORTED(int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
+            EOPNOTSUPP)
+UNSUPPORTED(int ibv_resize_cq(struct ibv_cq *cq, int entries), EOPNOTSUPP)
+UNSUPPORTED(struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp), NULL)
+UNSUPPORTED(int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
+UNSUPPORTED(int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
+UNSUPPORTED(int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *path,
+                                            uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vlan),
+            -EOPNOTSUPP)
+
+/* This result says that the region is still valid. */
+UNSUPPORTED(int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
+                             size_t length, int access), IBV_REREG_MR_ERR_INPUT)
+UNSUPPORTED(struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attributes),
+            NULL)
+
+/* Objects of another process. */
+UNSUPPORTED(struct ibv_context *ibv_import_device(int fd), NULL)
+UNSUPPORTED(struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle), NULL)
+UNSUPPORTED(struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle), NULL)
+UNSUPPORTED(struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle), NULL)
+UNSUPPORTED(void ibv_unimport_pd(struct ibv_pd *pd), )
+UNSUPPORTED(void ibv_unimport_mr(struct ibv_mr *mr), )
+UNSUPPORTED(void ibv_unimport_dm(struct ibv_dm *dm), )
+
+/* dma-buf, DMA handles and the provider's buffers. */
+UNSUPPORTED(struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+                                             uint64_t iova, int fd, int access), NULL)
+UNSUPPORTED(int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm), -1)
+UNSUPPORTED(struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context,
+                                            struct ibv_dmah_init_attr *attributes), NULL)
+UNSUPPORTED(int ibv_dealloc_dmah(struct ibv_dmah *dmah), EOPNOTSUPP)
+UNSUPPORTED(void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer), NULL)
+UNSUPPORTED(void ibv_free_buf(struct ibv_buf *buffer), )
+UNSUPPORTED(struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *address,
+                                          size_t length, int access), NULL)
+UNSUPPORTED(int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer), -1)
+
+/* Completion counters. */
+UNSUPPORTED(int _ibv_query_comp_cntr_caps(struct ibv_context *context,
+                                          struct ibv_comp_cntr_caps *capabilities, size_t size),
+            EOPNOTSUPP)
+UNSUPPORTED(struct ibv_comp_cntr *ibv_create_comp_cntr(struct ibv_context *context,
+                                                       struct ibv_comp_cntr_init_attr *attributes),
+            NULL)
+UNSUPPORTED(int ibv_destroy_comp_cntr(struct ibv_comp_cntr *counter), EOPNOTSUPP)
+UNSUPPORTED(int ibv_inc_comp_cntr(struct ibv_comp_cntr *counter, uint64_t amount), EOPNOTSUPP)
+UNSUPPORTED(int ibv_inc_err_comp_cntr(struct ibv_comp_cntr *counter, uint64_t amount), EOPNOTSUPP)
+UNSUPPORTED(int ibv_read_comp_cntr(struct ibv_comp_cntr *counter, uint64_t *value), EOPNOTSUPP)
+UNSUPPORTED(int ibv_read_err_comp_cntr(struct ibv_comp_cntr *counter, uint64_t *value), EOPNOTSUPP)
+UNSUPPORTED(int ibv_set_comp_cntr(struct ibv_comp_cntr *counter, uint64_t value), EOPNOTSUPP)
+UNSUPPORTED(int ibv_set_err_comp_cntr(struct ibv_comp_cntr *counter, uint64_t value), EOPNOTSUPP)
+UNSUPPORTED(int ibv_qp_attach_comp_cntr(struct ibv_qp *qp, struct ibv_comp_cntr *counter,
+                                        struct ibv_qp_attach_comp_cntr_attr *attributes),
+            EOPNOTSUPP)
+
+/* clang-format on */
+// NOLINTEND(misc-unused-parameters,readability-non-const-parameter)

@@ -1,0 +1,49 @@
+/* The processes of the fabric: who they are, what they share, and noticing their end. A member of
+ * our predecessor is awaited until it has come back and repeated its claims, which a stopped
+ * process cannot do. */
+#pragma once
+
+#include "base/list.h"
+#include "base/service.h"
+#include "fabric/fd_table.h"
+#include "fabric/message.h"
+#include "fabric/names.h"
+
+struct client;
+
+struct member {
+    struct list link;
+    uint64_t token;
+    bool is_ready;
+    bool is_awaited;
+    struct client *client; /* NULL until it has said hello. */
+    int state_fd;
+    int notice_fd;
+    struct fd_table shares;
+
+    struct watch probe; /* A connection to its name, while there is no client. */
+    struct watch process;
+    struct watch thread;
+    struct timer exec_timer;
+};
+
+/* Looks for the members that a predecessor left. */
+void members_start(const struct fabric *fabric);
+
+/* Whether some are awaited; and whether that is still reason to put requests off. */
+bool members_are_awaited(void);
+bool members_are_returning(void);
+
+/* Returns 0 or an errno value. Takes the descriptors that it wants. */
+int member_admit(struct client *client, uint64_t token, struct descriptors *hello,
+                 struct member **admitted);
+void member_set_ready(struct member *member);
+void member_remove(struct member *member, enum message_kind notice);
+
+/* NULL if it is dead. One that lives and was unknown is awaited from now on. */
+struct member *member_find(uint64_t token);
+
+/* The owner of a block, or NULL. */
+struct member *member_of_block(uint32_t block);
+int member_claim_block(struct member *member, uint32_t block);
+void member_free_block(struct member *member, uint32_t block);

@@ -1,0 +1,64 @@
+#include "agent/requests.h"
+
+#include "fabric/held.h"
+#include "fabric/session.h"
+
+#include <errno.h>
+
+static int share(struct member *member, struct request *request)
+{
+    uint32_t number = request->message.number;
+    if (number >= SESSION_SHARE_COUNT || request->received.count != 1)
+        return EINVAL;
+    int previous = fd_table_get(&member->shares, number);
+    int error = fd_table_set(&member->shares, number, request->received.fds[0]);
+    if (!error)
+        request->received.fds[0] = previous;
+    return error;
+}
+
+static void withdraw(struct member *member, uint32_t number)
+{
+    close_quietly(fd_table_get(&member->shares, number));
+    fd_table_set(&member->shares, number, -1);
+}
+
+static int fetch(struct request *request)
+{
+    const struct member *owner = member_of_block(request->message.block);
+    uint32_t number = request->message.number;
+    int fd = owner && number < SESSION_SHARE_COUNT ? fd_table_get(&owner->shares, number) : -1;
+    if (fd < 0)
+        return members_are_returning() ? ERROR_ASK_AGAIN : ENOENT;
+    request->reply.token = owner->token;
+    request->lent = (struct descriptors){1, {fd}};
+    return 0;
+}
+
+int request_serve(struct member *member, struct request *request)
+{
+    const struct message *message = &request->message;
+    switch (message->kind) {
+    case MESSAGE_READY:
+        member_set_ready(member);
+        return 0;
+    case MESSAGE_ABANDON:
+        return 0;
+    case MESSAGE_CLAIM_BLOCK:
+        return request->is_abandoned ? ECANCELED : member_claim_block(member, message->block);
+    case MESSAGE_FREE_BLOCK:
+        member_free_block(member, message->block);
+        return 0;
+    case MESSAGE_SHARE:
+        return request->is_abandoned ? ECANCELED : share(member, request);
+    case MESSAGE_WITHDRAW:
+        withdraw(member, message->number);
+        return 0;
+    case MESSAGE_FETCH:
+        return fetch(request);
+    case MESSAGE_INQUIRE:
+        return member_find(message->token) ? 0 : ESRCH;
+    default:
+        return EINVAL;
+    }
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "agent/member.h"
+
+struct request {
+    struct message message;
+    struct descriptors received; /* Those that are not taken get closed. */
+    bool is_abandoned;           /* Its sender has been told that it failed. */
+    struct message reply;
+    struct descriptors lent; /* Go with the reply, and stay open. */
+};
+
+/* Carries out a member's request, of which it trusts no field. Returns 0 or an errno value. */
+int request_serve(struct member *member, struct request *request);

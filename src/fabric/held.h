@@ -1,0 +1,25 @@
+/* Descriptors that we keep in someone else's process. The program may close one and reuse its
+ * number, so each is remembered together with the file that it named. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/stat.h>
+
+/* Zero holds nothing. */
+struct held {
+    bool is_set;
+    int fd;
+    dev_t device;
+    ino_t inode;
+};
+
+/* Takes over `fd`. Returns 0 or an errno value; for a negative `fd`, errno as it stands. */
+int held_set(struct held *held, int fd);
+
+/* The descriptor, or -1 if there is none or it is no longer ours. */
+int held_fd(const struct held *held);
+void held_close(struct held *held);
+
+/* These go round our own hooks, and are not cancellation points. Closing keeps errno. */
+void close_quietly(int fd);
+int stat_quietly(int fd, struct stat *status);

@@ -1,0 +1,33 @@
+/* One connection to one agent. Calls return 0 or an errno value; ECONNRESET means that this agent
+ * is gone. Not thread-safe. */
+#pragma once
+
+#include "fabric/held.h"
+#include "fabric/message.h"
+#include "fabric/names.h"
+
+/* Zero is closed. */
+struct link {
+    struct held socket;
+    struct held notices;
+    bool is_stalled; /* The last request timed out. */
+};
+
+struct introduction {
+    uint64_t token;
+    int state_fd;
+    pid_t service_thread;
+};
+
+struct call {
+    struct message request;
+    struct descriptors sent;
+    struct message reply;
+    struct descriptors received; /* The caller's to close, if the call succeeds. */
+};
+
+int link_open(struct link *link, const struct fabric *fabric, const struct introduction *self);
+void link_close(struct link *link);
+
+/* Numbers the request unless it is being repeated. Returns the agent's answer, or ETIMEDOUT. */
+int link_call(struct link *link, struct call *call);

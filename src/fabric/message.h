@@ -1,0 +1,21 @@
+/* Sending and receiving messages with their descriptors. Calls return 0 or an errno value, which
+ * is ECONNRESET if the other end is gone. */
+#pragma once
+
+#include "fabric/protocol.h"
+
+struct descriptors {
+    unsigned count;
+    int fds[HELLO_DESCRIPTORS];
+};
+
+/* Never blocks. `attached` may be NULL. */
+int message_send(int socket, const struct message *message, const struct descriptors *attached);
+
+/* EPROTO for another version, whose number is then in `message`; EBADMSG for a wrong length;
+ * EMFILE for a good message whose descriptors were lost. After an error there are none. */
+int message_receive(int socket, struct message *message, struct descriptors *attached);
+
+/* Removes one descriptor from the set. -1 if it is not there. */
+int descriptors_take(struct descriptors *set, unsigned index);
+void descriptors_close(struct descriptors *set);

@@ -1,0 +1,51 @@
+/* What a member and its agent say to each other, over a SOCK_SEQPACKET Unix socket. A member has
+ * one request outstanding at a time, and the reply repeats its kind and serial number. */
+#pragma once
+
+#include <stdint.h>
+
+/* Covers the messages and the layout of a member's state file. */
+#define PROTOCOL_VERSION 1U
+
+/* The agent inherits its listening socket under this number. */
+#define AGENT_LISTENER_FD 3
+
+enum message_kind {
+    MESSAGE_HELLO = 1, /* `token`, with the descriptors below. */
+    MESSAGE_READY,     /* The member has said again all that it told the agent's predecessor. */
+    MESSAGE_LEAVE,
+    MESSAGE_ABANDON, /* The member gave up waiting for the request before this one. */
+    MESSAGE_CLAIM_BLOCK,
+    MESSAGE_FREE_BLOCK,
+    MESSAGE_SHARE, /* `number`, with a descriptor. */
+    MESSAGE_WITHDRAW,
+    MESSAGE_FETCH,   /* `block` and `number`. The reply has the descriptor and its owner's token. */
+    MESSAGE_INQUIRE, /* Is member `token` alive? */
+
+    /* From the agent, on the notice socket. */
+    NOTICE_LEFT,
+    NOTICE_DIED,
+};
+
+/* The pidfds are left off where the kernel has none. */
+enum hello_descriptor {
+    HELLO_STATE,   /* A memfd in which agents keep this member's state for their successors. */
+    HELLO_NOTICES, /* A socket. The member also learns of the agent's death from it. */
+    HELLO_PROCESS,
+    HELLO_THREAD, /* The service thread, which an exec ends. */
+    HELLO_DESCRIPTORS,
+};
+
+/* A successor's answer while it waits for the other members to come back. */
+#define ERROR_ASK_AGAIN ERESTART
+
+struct message {
+    uint32_t version; /* First in every version. */
+    uint32_t kind;
+    uint64_t serial;
+    uint64_t token; /* A member's name: random, and never zero. */
+    uint32_t block;
+    uint32_t number;
+    int32_t error;
+    uint32_t reserved;
+};

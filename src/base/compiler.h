@@ -23,6 +23,10 @@
 #define container_of(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* What a macro stands for, as a string literal. */
+#define TEXT_OF(macro) STRINGIFY(macro)
+#define STRINGIFY(text) #text
+
 #define load_relaxed(atomic) atomic_load_explicit(atomic, memory_order_relaxed)
 #define load_acquire(atomic) atomic_load_explicit(atomic, memory_order_acquire)
 #define store_relaxed(atomic, value) atomic_store_explicit(atomic, value, memory_order_relaxed)

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STRINGIFY(text) #text
-#define DECIMAL(number) STRINGIFY(number)
-
 static bool parse_fabric(const char *value, struct options *options)
 {
     size_t length = strlen(value);
@@ -46,7 +43,7 @@ const struct option_spec option_specs[] = {
         .value_name = "NAME",
         .default_value = "default",
         .help = "Programs meet only within one fabric, so parallel jobs can reuse ports.",
-        .expected = "1 to " DECIMAL(FABRIC_NAME_MAX) " bytes without control characters",
+        .expected = "1 to " TEXT_OF(FABRIC_NAME_MAX) " bytes without control characters",
         .parse = parse_fabric,
     },
     {

@@ -7,6 +7,12 @@ set_target_properties(nonic_library PROPERTIES OUTPUT_NAME nonic LINK_DEPENDS ${
 
 # With these the C library's headers would rename or wrap the functions that the hooks define.
 target_compile_options(nonic_library PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
+# The headers also rule out null arguments, which programs do pass and the kernel answers.
+target_compile_options(nonic_library PRIVATE -fno-delete-null-pointer-checks)
+if(NONIC_SANITIZE MATCHES undefined)
+  target_compile_options(nonic_library PRIVATE -fno-sanitize=nonnull-attribute)
+endif()
+
 target_link_options(nonic_library PRIVATE
   LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
   LINKER:-z,now LINKER:-z,nodelete LINKER:-z,noexecstack)

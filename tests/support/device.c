@@ -165,6 +165,12 @@ struct ibv_cq *cq_open(struct peer *owner, int size)
     return call.object;
 }
 
+struct ibv_srq *srq_open(struct ibv_pd *srq_pd, uint32_t depth, uint32_t max_sge)
+{
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = depth, .max_sge = max_sge}};
+    return own(ibv_create_srq(srq_pd ? srq_pd : default_pd(), &init));
+}
+
 bool is_readable(int descriptor, uint64_t duration)
 {
     struct pollfd watch = {.fd = descriptor, .events = POLLIN};

@@ -41,6 +41,8 @@ void destroy(struct peer *owner, void *object);
 
 struct ibv_pd *pd_open(struct peer *owner);
 struct ibv_cq *cq_open(struct peer *owner, int size);
+/* In this process. A NULL `pd` is the default one. */
+struct ibv_srq *srq_open(struct ibv_pd *pd, uint32_t depth, uint32_t max_sge);
 
 /* Whether the descriptor becomes readable within that time. */
 bool is_readable(int descriptor, uint64_t duration);

@@ -110,6 +110,20 @@ void keep_waiting(uint64_t start, const char *condition, const char *file, int l
     relax(start);
 }
 
+pthread_t thread_start(void *(*function)(void *), void *argument)
+{
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, function, argument), 0);
+    return thread;
+}
+
+void *thread_join(pthread_t thread)
+{
+    void *result;
+    assert_int_equal(pthread_join(thread, &result), 0);
+    return result;
+}
+
 uint64_t test_seed(void)
 {
     const char *text = getenv("TEST_SEED");

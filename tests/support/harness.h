@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -63,6 +64,9 @@ void keep_waiting(uint64_t start, const char *condition, const char *file, int l
 
 /* Gives the CPU to others, in a wait that began at `start`. */
 void relax(uint64_t start);
+
+pthread_t thread_start(void *(*function)(void *), void *argument);
+void *thread_join(pthread_t thread);
 
 /* A state for random_below: TEST_SEED from the environment, or a fixed one. Printed on failure. */
 uint64_t test_seed(void);

@@ -35,6 +35,7 @@ struct copy {
 
 static struct peer peers[MAX_PEERS];
 static size_t peer_count;
+static const struct peer *self; /* NULL in the test's own process. */
 
 static void transmit(int socket, const void *bytes, size_t size)
 {
@@ -96,6 +97,7 @@ struct peer *peer_start(void)
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
     pid_t pid = fork_dependent();
     if (pid == 0) {
+        self = &peers[peer_count];
         close(ends[0]);
         serve(ends[1]);
     }
@@ -121,7 +123,7 @@ void peer_finish(struct peer *peer, void *argument, size_t size)
 
 void peer_call(struct peer *peer, peer_function *function, void *argument, size_t size)
 {
-    if (!peer) {
+    if (!peer || peer == self) {
         function(argument);
         return;
     }

@@ -14,7 +14,7 @@ typedef void peer_function(void *argument);
 struct peer *peer_start(void);
 
 /* Runs the function in the peer on a copy of the argument, and copies the argument back. If `peer`
- * is NULL it is a plain call. */
+ * is NULL, or is the calling process, it is a plain call. */
 void peer_call(struct peer *peer, peer_function *function, void *argument, size_t size);
 
 /* The two halves of peer_call, for work that goes on while the test does its own. */

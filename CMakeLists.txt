@@ -12,6 +12,7 @@ set(NONIC_LIBRARY_DIR lib/nonic)
 
 find_package(Threads REQUIRED)
 add_subdirectory(src)
+add_subdirectory(bench)
 
 install(TARGETS nonic DESTINATION bin)
 install(TARGETS nonic_library DESTINATION ${NONIC_LIBRARY_DIR})

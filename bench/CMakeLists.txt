@@ -1,0 +1,8 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
+
+add_executable(baseline baseline.c)
+target_link_libraries(baseline PRIVATE Threads::Threads)
+
+add_executable(open_device open_device.c)
+target_link_libraries(open_device PRIVATE ${IBVERBS_LIBRARY})

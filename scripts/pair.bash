@@ -1,0 +1,135 @@
+# shellcheck shell=bash
+# Runs a server and its client, for the stock tests, the benchmark and the demo. Source this file.
+
+export LC_ALL=C
+
+# The caller may change these. The prefixes are commands that end by executing their arguments.
+server_prefix=()
+client_prefix=()
+server_address=127.0.0.1
+pair_seconds=60
+
+# Holds each side's output, in the files `server` and `client`. Its name is unique on this host,
+# so it names the fabric too.
+work=$(mktemp -d -t nonic-XXXXXXXX)
+export NONIC_FABRIC=${work##*/}
+
+# Connection-manager ports belong to the fabric, so any one will do.
+readonly cm_port=7471
+# What the stock clients say when nobody listens on that port.
+readonly refusal='EVENT_REJECTED|EVENT_UNREACHABLE|Connection refused|Unexpected CM event.* 8$'
+
+# Kills a process that this shell started, with its descendants. A process group would not do,
+# because fio's jobs leave it.
+kill_tree() {
+    local child
+    kill -STOP "$1" 2>/dev/null || return 0
+    for child in $(pgrep -P "$1"); do
+        kill_tree "$child"
+    done
+    kill -KILL "$1" 2>/dev/null || true
+}
+
+stop_jobs() {
+    local job
+    for job in $(jobs -p); do
+        kill_tree "$job"
+    done
+    wait
+} 2>/dev/null
+
+trap 'stop_jobs; rm -rf "$work"' EXIT
+
+# fail MESSAGE: ends the script, showing what both sides printed.
+fail() {
+    local side
+    for side in server client; do
+        [[ -s $work/$side ]] && sed "s/^/$side: /" "$work/$side"
+    done
+    echo "${0##*/}: $1"
+    exit 1
+} >&2
+
+# start SIDE PORT WORD...: starts a command in the background, filling in HOST and PORT.
+start() {
+    local side=$1 port=$2
+    local prefix=("${client_prefix[@]}")
+    [[ $side == client ]] || prefix=("${server_prefix[@]}")
+    shift 2
+    local words=("${@/%HOST/$server_address}")
+    "${prefix[@]}" "${words[@]/%PORT/$port}" >"$work/$side" 2>&1 </dev/null &
+}
+
+# The TCP port that a process listens on, in whichever network namespace the server side is.
+listening_port() {
+    "${server_prefix[@]}" ss -Hltnp |
+        awk -v owner="pid=$1," 'index($0, owner) { sub(/.*:/, "", $4); port = $4 } END { print port }'
+}
+
+# finish PID: waits for a job and gives its status. The job is killed when the pair's time is up.
+finish() {
+    local status=0 watchdog
+    (
+        sleep $((deadline > SECONDS ? deadline - SECONDS : 0))
+        echo "no end after $pair_seconds seconds" >>"$work/client"
+        kill_tree "$1"
+    ) &
+    watchdog=$!
+    wait "$1" || status=$?
+    kill_tree "$watchdog"
+    wait "$watchdog" || true
+    return "$status"
+} 2>/dev/null
+
+# keep_waiting_for PID: one pause in the wait for a server to listen.
+keep_waiting_for() {
+    kill -0 "$1" 2>/dev/null || fail "the server ended before its client came"
+    ((SECONDS < deadline)) || fail "the server does not listen"
+    sleep 0.02
+}
+
+# run_pair tcp|cm SERVER... -- CLIENT...: runs both to their end, and fails unless both succeed.
+# A word's ending HOST or PORT stands for the server's.
+#
+# With `tcp` the two meet on a TCP port, which the kernel picks. With `cm` they meet through the
+# connection manager, whose listeners cannot be seen from outside: the client starts again for as
+# long as it is refused.
+run_pair() {
+    local meeting=$1 server_words=() server port status deadline=$((SECONDS + pair_seconds))
+    shift
+    while [[ $1 != -- ]]; do
+        server_words+=("$1")
+        shift
+    done
+    shift
+    : >"$work/client"
+
+    if [[ $meeting == tcp ]]; then
+        start server 0 "${server_words[@]}"
+        server=$!
+        until port=$(listening_port "$server") && [[ $port ]]; do
+            keep_waiting_for "$server"
+        done
+    else
+        port=$cm_port
+        start server "$port" "${server_words[@]}"
+        server=$!
+    fi
+
+    until start client "$port" "$@" && finish $!; do
+        status=$?
+        if [[ $meeting == tcp ]] || ! grep -Eq "$refusal" "$work/client"; then
+            fail "the client ended with status $status"
+        fi
+        keep_waiting_for "$server"
+    done
+    finish "$server" || fail "the server ended with status $?"
+}
+
+# run_alone CLIENT...: the same for a program that needs no server.
+run_alone() {
+    local deadline=$((SECONDS + pair_seconds))
+    : >"$work/server"
+    start client 0 "$@"
+    finish $! || fail "the program ended with status $?"
+}

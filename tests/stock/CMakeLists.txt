@@ -1,0 +1,60 @@
+set(NONIC_CONDA_PREFIX "" CACHE PATH "A conda-forge environment with a recent rdma-core")
+
+# stock_test(GROUP PROGRAM [OPTION...]): the tests GROUP/PROGRAM_OPTIONS/WAY. The script `run` knows
+# how to start each program and what it must print.
+function(stock_test group program)
+  get_filename_component(name ${program} NAME)
+  string(JOIN "_" name ${name} ${ARGN})
+  string(REGEX REPLACE "_-+" "-" name ${name})
+  foreach(way mapped cross relay)
+    add_test(NAME ${group}/${name}/${way}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${program} ${ARGN})
+    # Both sides spin.
+    set_tests_properties(${group}/${name}/${way} PROPERTIES ENVIRONMENT NONIC_MEMORY=${way}
+                         LABELS stock PROCESSORS 2 TIMEOUT 90 SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+function(rdma_core_tests group folder)
+  stock_test(${group} ${folder}ibv_devinfo -v)
+  foreach(type rc uc ud srq)
+    stock_test(${group} ${folder}ibv_${type}_pingpong)
+    stock_test(${group} ${folder}ibv_${type}_pingpong -e)
+  endforeach()
+  stock_test(${group} ${folder}rping)
+  stock_test(${group} ${folder}rping -q)
+  stock_test(${group} ${folder}ucmatose)
+  stock_test(${group} ${folder}ucmatose -m)
+  stock_test(${group} ${folder}udaddy)
+  stock_test(${group} ${folder}rdma_server)
+  stock_test(${group} ${folder}rstream -T v)
+endfunction()
+
+rdma_core_tests(stock "")
+if(NONIC_CONDA_PREFIX)
+  rdma_core_tests(stock/conda ${NONIC_CONDA_PREFIX}/bin/)
+else()
+  rdma_core_tests(stock/conda NO_CONDA/)
+endif()
+
+foreach(verb write read send atomic)
+  foreach(program ib_${verb}_lat ib_${verb}_bw)
+    stock_test(stock ${program})
+    stock_test(stock ${program} -R)
+    # perftest has no events for writes, and only sends can be datagrams.
+    if(NOT verb STREQUAL write)
+      stock_test(stock ${program} -e)
+    endif()
+    if(verb STREQUAL send)
+      stock_test(stock ${program} -c UD)
+    endif()
+  endforeach()
+  stock_test(stock ib_${verb}_bw -b)
+  stock_test(stock ib_${verb}_bw -q 4)
+endforeach()
+
+stock_test(stock qperf rc_bw rc_lat)
+stock_test(stock qperf rc_rdma_read_bw ver_rc_fetch_add)
+foreach(verb write read send)
+  stock_test(stock fio --verb=${verb})
+endforeach()

@@ -15,8 +15,7 @@ add_subdirectory(src)
 add_subdirectory(bench)
 
 install(TARGETS nonic DESTINATION bin)
-install(TARGETS nonic_library DESTINATION ${NONIC_LIBRARY_DIR})
-install(PROGRAMS ${PROJECT_BINARY_DIR}/nonic-agent DESTINATION ${NONIC_LIBRARY_DIR})
+install(TARGETS nonic_library nonic-agent DESTINATION ${NONIC_LIBRARY_DIR})
 
 option(NONIC_TESTS "Build the tests" OFF)
 if(NONIC_TESTS)

@@ -162,7 +162,7 @@ bool view_find(const char *path, struct view_node *node)
         *node = (struct view_node){.entry = row};
         if (rest && !entry->name && !*rest)
             return true;
-        for (; rest && node->index < entry->count; node->index++) {
+        for (; rest && entry->name && node->index < entry->count; node->index++) {
             char name[VIEW_NAME_MAX];
             entry->name(node->index, name);
             if (strcmp(name, rest) == 0)

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(nonic ${sources})
-target_link_libraries(nonic PRIVATE nonic_base)
+target_link_libraries(nonic PRIVATE nonic_base ${CMAKE_DL_LIBS})
 target_compile_definitions(nonic PRIVATE NONIC_LIBRARY_DIR="${NONIC_LIBRARY_DIR}")
-add_dependencies(nonic nonic_library)
+add_dependencies(nonic nonic_library nonic-agent)

@@ -20,6 +20,8 @@ static const struct command commands[] = {
     {"run", "[--] PROGRAM [ARGUMENT...]", "Run PROGRAM, and its children, with the device.",
      command_run},
     {"env", NULL, "Print the same environment, for eval \"$(nonic env)\".", command_env},
+    {"doctor", NULL, "Say what this host allows, what is lost without the rest, and the cure.",
+     command_doctor},
 };
 
 static int print_help(void)

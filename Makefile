@@ -1,0 +1,48 @@
+# A thin front for CMake and scripts/. Each target first installs the packages that it lacks.
+#
+#   make           build/nonic, with its library and agent
+#   make demo      stock RDMA programs over the device
+#   make test      every test, then the sanitizer builds
+#   make bench     nonic beside UCX; BENCH holds options for scripts/bench
+#   make lint      format, static analysis and the direction of includes
+#   make format    reformat the C sources
+#   make install   into PREFIX, or DESTDIR/PREFIX
+#   make clean
+
+BUILD ?= build
+PREFIX ?= /usr/local
+export CMAKE_GENERATOR ?= Ninja
+
+.PHONY: all demo test bench lint format install clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING
+	@cmake --build "$(BUILD)"
+
+demo: all
+	@scripts/install-packages demo
+	@scripts/demo "$(BUILD)"
+
+test:
+	@scripts/install-packages build demo test
+	@scripts/test "$(BUILD)"
+
+bench: all
+	@scripts/install-packages demo bench
+	@prefix=$$(scripts/conda-prefix) && NONIC_CONDA_PREFIX=$$prefix scripts/bench -b "$(BUILD)" $(BENCH)
+
+lint:
+	@scripts/install-packages build lint
+	@scripts/lint -b "$(BUILD)"
+
+format:
+	@scripts/install-packages lint
+	@scripts/lint -f
+
+install: all
+	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+clean:
+	rm -rf "$(BUILD)"

@@ -1,0 +1,103 @@
+/* `nonic doctor`: what this host allows, what is lost without the rest, and the cure. */
+#include "base/compiler.h"
+#include "tool/commands.h"
+#include "tool/probes.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const struct check {
+    const char *name;
+    probe *trial;
+    const char *purpose;
+    const char *loss; /* NULL if the device cannot work without it. */
+    const char *cure;
+} checks[] = {
+    {
+        .name = "memfd",
+        .trial = probe_memfd,
+        .purpose = "holds the queues and memory that programs share",
+        .cure = "allow memfd_create and fallocate in the sandbox's seccomp profile",
+    },
+    {
+        .name = "abstract sockets",
+        .trial = probe_abstract_sockets,
+        .purpose = "let programs find their agent",
+        .cure = "allow AF_UNIX sockets in the sandbox or the security module's policy",
+    },
+    {
+        .name = "device and agent",
+        .trial = probe_device,
+        .purpose = "the library loads, the agent starts and the device opens",
+        .cure = "keep nonic-agent beside libnonic.so, on a file system that allows execution",
+    },
+    {
+        .name = "/proc",
+        .trial = probe_proc,
+        .purpose = "tells which registered pages can be mapped into peers",
+        .loss = "no memory is mapped into peers, so transfers take the slower ways",
+        .cure = "mount -t proc proc /proc",
+    },
+    {
+        .name = "cross-memory access",
+        .trial = probe_cross_memory,
+        .purpose = "reaches memory that cannot be mapped, in one copy",
+        .loss = "memory that cannot be mapped is relayed, at two copies and a wake-up",
+        .cure = "sysctl kernel.yama.ptrace_scope=0; in Docker, --cap-add SYS_PTRACE; under a "
+                "filter that kills, --memory relay",
+    },
+    {
+        .name = "MADV_POPULATE_WRITE",
+        .trial = probe_populate,
+        .purpose = "gives mapped pages back to a program in one call",
+        .loss = "deregistration touches each page instead, which is slower",
+        .cure = "use Linux 5.14 or later",
+    },
+    {
+        .name = "robust futexes",
+        .trial = probe_robust_futex,
+        .purpose = "show a peer's death at once",
+        .loss = "a peer's death is noticed a little later, through the agent",
+        .cure = "allow set_robust_list in the sandbox's seccomp profile",
+    },
+    {
+        .name = "pidfd",
+        .trial = probe_pidfd,
+        .purpose = "lets the agent watch programs",
+        .loss = "the agent can miss a program's death while one of its children lives",
+        .cure = "use Linux 5.3 or later, and allow pidfd_open in the sandbox's seccomp profile",
+    },
+};
+
+static void print_row(const char *verdict, const char *name, const char *label, const char *text)
+{
+    printf("%-8s %-20s %s%s\n", verdict, name, label, text);
+}
+
+int command_doctor(char **operands)
+{
+    (void)operands;
+    bool usable = true;
+    bool complete = true;
+    for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+        const struct check *check = &checks[i];
+        char finding[FINDING_MAX];
+        fflush(stdout); /* A probe may have something to say on standard error. */
+        if (probe_run(check->trial, finding)) {
+            print_row("ok", check->name, "", check->purpose);
+            continue;
+        }
+        print_row(check->loss ? "missing" : "FAILED", check->name, "", finding);
+        print_row("", "", "lost: ", check->loss ? check->loss : "the device");
+        print_row("", "", "cure: ", check->cure);
+        complete = false;
+        usable = usable && check->loss;
+    }
+    if (!usable) {
+        puts("\nnonic cannot work here.");
+        return EXIT_FAILURE;
+    }
+    puts(complete ? "\nnonic works here, at full speed."
+                  : "\nnonic works here, with the losses above.");
+    return EXIT_SUCCESS;
+}

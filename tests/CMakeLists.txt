@@ -1,6 +1,8 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+set(NONIC_CONDA_PREFIX "" CACHE PATH "A conda-forge environment with a recent rdma-core")
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
@@ -16,6 +18,22 @@ function(nonic_unit_tests)
     target_link_libraries(${suite}_${name} PRIVATE ${layers} PkgConfig::CMOCKA)
     add_test(NAME ${suite}/${name} COMMAND ${suite}_${name})
     set_tests_properties(${suite}/${name} PROPERTIES TIMEOUT 60 LABELS unit)
+  endforeach()
+endfunction()
+
+# nonic_script_tests(SCRIPT...): each test_* function of these scripts is a test; see cases.bash.
+function(nonic_script_tests)
+  get_filename_component(suite ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  foreach(script IN LISTS ARGN)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+    file(STRINGS ${script} cases REGEX "^test_[a-z0-9_]+\\(\\)")
+    list(TRANSFORM cases REPLACE "^test_([a-z0-9_]+).*" "\\1")
+    foreach(case IN LISTS cases)
+      add_test(NAME ${suite}/${case}
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${case})
+      set_tests_properties(${suite}/${case} PROPERTIES TIMEOUT 60 LABELS script SKIP_RETURN_CODE 77
+                           ENVIRONMENT "NONIC_CONDA_PREFIX=${NONIC_CONDA_PREFIX}")
+    endforeach()
   endforeach()
 endfunction()
 

@@ -1,0 +1,5 @@
+/* A program to link in different ways. */
+int main(void)
+{
+    return 0;
+}

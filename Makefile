@@ -3,6 +3,7 @@
 #   make           build/nonic, with its library and agent
 #   make demo      stock RDMA programs over the device
 #   make test      every test, then the sanitizer builds
+#   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
 #   make bench     nonic beside UCX; BENCH holds options for scripts/bench
 #   make lint      format, static analysis and the direction of includes
 #   make format    reformat the C sources
@@ -13,7 +14,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all demo test bench lint format install clean
+.PHONY: all demo test soak bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -28,6 +29,12 @@ demo: all
 test:
 	@scripts/install-packages build demo test
 	@scripts/test "$(BUILD)"
+
+soak:
+	@scripts/install-packages build test
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
+	@cmake --build "$(BUILD)" --target roce_simulation
+	@"$(BUILD)/tests/roce_simulation" --count 1000000
 
 bench: all
 	@scripts/install-packages demo bench

@@ -1,0 +1,73 @@
+/* All that the engine asks of the device. Callbacks run inside roce_qp_receive and
+ * roce_qp_transmit. They may call roce_qp_stop, and nothing else of the engine. A pointer into
+ * registered memory must stay valid until that call returns or, if the output is `in_place`,
+ * until the output has been sent. */
+#pragma once
+
+#include "roce/route.h"
+#include "rules/outcome.h"
+
+#include <sys/uio.h>
+
+struct roce_qp;
+
+/* A send request that the device has validated. Fields that its opcode lacks may be left unset. */
+struct roce_request {
+    enum ibv_wr_opcode opcode;
+    unsigned flags;     /* The engine heeds IBV_SEND_FENCE and IBV_SEND_SOLICITED. */
+    uint32_t length;    /* ATOMIC_SIZE for an atomic. */
+    uint32_t immediate; /* In network order. */
+    uint32_t rkey;
+    uint64_t address;
+    uint64_t compare, swap_or_add;
+
+    struct roce_route route; /* UD only, like the next two. */
+    uint32_t destination_qpn, qkey;
+};
+
+/* How a receive ended. If the outcome is not OUTCOME_DONE, nothing else has a meaning. */
+struct roce_arrival {
+    enum outcome outcome;
+    enum ibv_wr_opcode opcode; /* The sender's. */
+    uint32_t length;           /* With the GRH, for UD. */
+    uint32_t immediate;        /* In network order. */
+    uint32_t source_qpn;       /* UD only. */
+    bool solicited;
+};
+
+struct roce_device {
+    /* The send queue, by running index. */
+
+    /* False if that request is not posted yet. A request is read many times and must not change. */
+    bool (*read_request)(struct roce_qp *qp, uint32_t index, struct roce_request *request);
+    /* Checks the local keys, and describes the buffers in up to MAX_SGE pieces. */
+    enum ibv_wc_status (*map_request)(struct roce_qp *qp, uint32_t index, struct iovec *pieces);
+    /* In order, signalled or not. After a failure the device flushes the rest: the engine has
+     * stopped the whole QP if it is RC, and otherwise its requester. */
+    void (*complete_request)(struct roce_qp *qp, uint32_t index, enum ibv_wc_status status);
+
+    /* Memory that a peer names. Both check the QP's access flags, the key and the range. */
+
+    /* `access` is one IBV_ACCESS_REMOTE_* flag. With no length, there is no key to check. */
+    enum outcome (*map_remote)(struct roce_qp *qp, unsigned access, uint32_t rkey, uint64_t address,
+                               uint32_t length, uint8_t **bytes);
+    /* Checks the alignment too. */
+    enum outcome (*run_atomic)(struct roce_qp *qp, const struct roce_request *request,
+                               uint64_t *original);
+
+    /* The receive queue. A QP holds at most one receive, until it completes or releases it. */
+
+    bool (*claim_receive)(struct roce_qp *qp);
+    /* Stores the last byte last. `length` may be zero. */
+    enum outcome (*fill_receive)(struct roce_qp *qp, uint32_t offset, const uint8_t *bytes,
+                                 uint32_t length);
+    void (*complete_receive)(struct roce_qp *qp, const struct roce_arrival *arrival);
+    void (*release_receive)(struct roce_qp *qp);
+
+    /* The QP's state. */
+
+    /* The first request has come, and the QP is not ready to send: IBV_EVENT_COMM_EST. */
+    void (*established)(struct roce_qp *qp);
+    /* The responder has refused a request and stopped the QP, which now enters the error state. */
+    void (*fail)(struct roce_qp *qp, enum outcome outcome);
+};

@@ -1,0 +1,25 @@
+/* The invariant CRC. It covers the IP and UDP headers, which a UDP socket neither takes nor shows,
+ * so they are reconstructed here. IPv4 packets are taken to have "don't fragment" set. */
+#pragma once
+
+#include "roce/route.h"
+
+#include <stddef.h>
+
+/* The CRC up to the end of the BTH, for a UDP payload of `size` bytes. IPv6 ignores `ip_id`. */
+uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_t *bth,
+                    size_t size);
+uint32_t icrc_continue(uint32_t crc, const void *bytes, size_t length);
+void icrc_store(uint32_t crc, uint8_t *bytes);
+
+/* Saves work from one packet to the next. Zero is a valid start. */
+struct icrc_checker {
+    uint16_t ip_id;  /* The guess going in; the packet's own ID after a success. */
+    size_t size;     /* The packet size that `rewind` is for. */
+    uint32_t rewind; /* Runs the CRC register back from the ICRC to the ID. */
+};
+
+/* Whether some IP ID makes the ICRC of this UDP payload right. `size` covers at least a BTH and
+ * an ICRC. */
+bool icrc_check(struct icrc_checker *checker, const struct roce_route *route, const uint8_t *bytes,
+                size_t size);

@@ -1,0 +1,107 @@
+#include "roce/output.h"
+
+#include "roce/icrc.h"
+
+/* Below this, the kernel's cost for two more pieces exceeds that of a copy. */
+#define MIN_IN_PLACE 2048U
+#define BATCH_MAX_PIECES (2 * (BATCH_MAX_SIZE / MIN_IN_PLACE) + 1)
+
+static bool batch_accepts(const struct roce_output *output, const struct roce_batch *batch,
+                          const struct roce_route *route, uint32_t qpn, uint32_t size)
+{
+    return size <= batch->segment_size && batch->segment_count < output->max_segments &&
+           batch->size == batch->segment_count * batch->segment_size &&
+           batch->size + size <= BATCH_MAX_SIZE && batch->destination_qpn == qpn &&
+           memcmp(&batch->route, route, sizeof *route) == 0;
+}
+
+static struct roce_batch *find_batch(struct roce_output *output, const struct roce_route *route,
+                                     uint32_t qpn, uint32_t size)
+{
+    struct roce_batch *fresh = &output->batches[output->batch_count];
+    if (output->batch_count && batch_accepts(output, fresh - 1, route, qpn, size))
+        return fresh - 1;
+    /* A batch starts only if it could be filled, so that lack of room never cuts one short. */
+    if (output->batch_count == output->max_batches ||
+        output->staged + BATCH_MAX_SIZE > OUTPUT_STAGING_SIZE ||
+        output->piece_count + BATCH_MAX_PIECES > OUTPUT_MAX_PIECES)
+        return NULL;
+    output->batch_count++;
+    *fresh = (struct roce_batch){.route = *route,
+                                 .destination_qpn = qpn,
+                                 .segment_size = size,
+                                 .pieces = &output->pieces[output->piece_count]};
+    return fresh;
+}
+
+static void append(struct roce_output *output, struct roce_batch *batch, uint8_t *bytes,
+                   size_t length)
+{
+    struct iovec *fresh = &batch->pieces[batch->piece_count];
+    if (batch->piece_count && (uint8_t *)fresh[-1].iov_base + fresh[-1].iov_len == bytes) {
+        fresh[-1].iov_len += length;
+        return;
+    }
+    *fresh = (struct iovec){bytes, length};
+    batch->piece_count++;
+    output->piece_count++;
+}
+
+/* Adds what was written to the staging area, up to `end`, to the batch. */
+static void stage(struct roce_output *output, struct roce_batch *batch, const uint8_t *end)
+{
+    uint8_t *start = output->staging + output->staged;
+    append(output, batch, start, (size_t)(end - start));
+    output->staged += (size_t)(end - start);
+}
+
+/* NULL, with the span unmoved, unless the bytes are contiguous. */
+static uint8_t *take_whole(struct span *span, size_t length)
+{
+    struct span after = *span;
+    size_t taken = length;
+    uint8_t *bytes = span_take(&after, &taken);
+    if (taken != length)
+        return NULL;
+    *span = after;
+    return bytes;
+}
+
+bool roce_output_add(struct roce_output *output, const struct roce_route *route,
+                     const struct roce_packet *packet, struct span *payload, bool steady)
+{
+    uint32_t size = packet_size(packet);
+    struct roce_batch *batch =
+        output->full ? NULL : find_batch(output, route, packet->destination_qpn, size);
+    if (!batch) {
+        output->full = true;
+        return false;
+    }
+
+    uint8_t *bth = output->staging + output->staged;
+    uint8_t *at = packet_build_headers(packet, bth);
+    uint32_t crc = icrc_begin(route, (uint16_t)batch->segment_count, bth, size);
+    uint8_t *unsummed = bth + BTH_SIZE;
+
+    size_t length = packet->payload_length;
+    bool worth_leaving = steady && output->in_place && length >= MIN_IN_PLACE;
+    uint8_t *in_place = worth_leaving ? take_whole(payload, length) : NULL;
+    if (in_place) {
+        crc = icrc_continue(crc, unsummed, (size_t)(at - unsummed));
+        crc = icrc_continue(crc, in_place, length);
+        stage(output, batch, at);
+        append(output, batch, in_place, length);
+        unsummed = at;
+    } else {
+        span_read(payload, at, length);
+        at += length;
+    }
+
+    memset(at, 0, ICRC_SIZE); /* Covers any padding. */
+    at += packet_padding(packet);
+    icrc_store(icrc_continue(crc, unsummed, (size_t)(at - unsummed)), at);
+    stage(output, batch, at + ICRC_SIZE);
+    batch->segment_count++;
+    batch->size += size;
+    return true;
+}

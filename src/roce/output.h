@@ -1,0 +1,55 @@
+/* The way out: packets, gathered into batches. A batch is one message of a sendmmsg call, sent
+ * with UDP_SEGMENT if it has several segments. Its ICRCs hold only if it leaves an unconnected
+ * socket with "don't fragment", where Linux numbers the segments' IP IDs from zero. */
+#pragma once
+
+#include "roce/packet.h"
+#include "roce/route.h"
+#include "roce/span.h"
+
+#define OUTPUT_MAX_BATCHES 64U
+#define OUTPUT_MAX_PIECES 1024U
+#define OUTPUT_STAGING_SIZE (UINT64_C(192) * 1024)
+#define BATCH_MAX_SIZE (UINT16_MAX - IPV6_HEADER_SIZE - UDP_HEADER_SIZE)
+
+/* Equally long packets for one QP. The last may be shorter. */
+struct roce_batch {
+    struct roce_route route;
+    uint32_t destination_qpn;
+    uint32_t segment_size, segment_count, size;
+    struct iovec *pieces;
+    unsigned piece_count;
+};
+
+struct roce_output {
+    /* The caller's settings, which may change while the output is empty. */
+    unsigned max_batches;  /* 1 to OUTPUT_MAX_BATCHES. */
+    unsigned max_segments; /* What UDP_SEGMENT allows, or 1 without it. */
+    bool in_place;         /* Pieces may point into registered memory. */
+
+    bool full; /* A packet has been turned away. */
+    unsigned batch_count, piece_count;
+    size_t staged;
+    struct roce_batch batches[OUTPUT_MAX_BATCHES];
+    struct iovec pieces[OUTPUT_MAX_PIECES];
+    CACHE_ALIGNED uint8_t staging[OUTPUT_STAGING_SIZE];
+};
+
+static inline void roce_output_clear(struct roce_output *output)
+{
+    output->full = false;
+    output->batch_count = output->piece_count = 0;
+    output->staged = 0;
+}
+
+/* Appends a packet with its payload, which `payload` steps over; false if there is no room.
+ * `steady` says that the payload will not change before it is sent, so it need not be copied. */
+bool roce_output_add(struct roce_output *output, const struct roce_route *route,
+                     const struct roce_packet *packet, struct span *payload, bool steady);
+
+/* How many packets with this much payload and no extension header make a full batch. */
+static inline uint32_t roce_output_batch_packets(const struct roce_output *output, uint32_t payload)
+{
+    return (uint32_t)min_u64(output->max_segments,
+                             BATCH_MAX_SIZE / (BTH_SIZE + payload + ICRC_SIZE));
+}

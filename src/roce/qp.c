@@ -1,0 +1,126 @@
+#include "roce/internal.h"
+
+/* About 8 ms. A peer made of software can lose its processor for longer than an adapter's
+ * shortest time-outs. */
+#define MIN_TIMEOUT_CODE 11U
+#define CNP_INTERVAL (50 * MICROSECOND)
+
+static enum roce_transport transport_of(enum ibv_qp_type type)
+{
+    switch (type) {
+    case IBV_QPT_UC:
+        return ROCE_UC;
+    case IBV_QPT_UD:
+        return ROCE_UD;
+    default:
+        return ROCE_RC;
+    }
+}
+
+void roce_qp_init(struct roce_qp *qp, enum ibv_qp_type type, uint32_t qpn,
+                  const struct roce_device *device, struct roce_counters *counters)
+{
+    *qp = (struct roce_qp){
+        .device = device, .counters = counters, .transport = transport_of(type), .qpn = qpn};
+}
+
+void roce_qp_start_responder(struct roce_qp *qp, const struct roce_path *path)
+{
+    qp->path = *path;
+    qp->responder =
+        (struct responder){.active = true, .expected_psn = path->expected_psn & PSN_MASK};
+}
+
+void roce_qp_start_requester(struct roce_qp *qp, const struct roce_sending *sending)
+{
+    struct cursor start = {.request = sending->first_request, .psn = sending->psn & PSN_MASK};
+    qp->requester = (struct requester){
+        .active = true,
+        .oldest = start,
+        .next = start,
+        .frontier = start,
+        .max_fetches = (uint32_t)min_u64(max_u64(sending->max_rd_atomic, 1), MAX_RD_ATOMIC),
+        .resend_at = NEVER,
+        .timeout_at = NEVER,
+        .timeout = max_u64(ack_timeout(sending->timeout), ack_timeout(MIN_TIMEOUT_CODE)),
+        .retry_count = sending->retry_count,
+        .rnr_retry = sending->rnr_retry,
+    };
+    congestion_init(&qp->requester.congestion, sending->window_limit);
+}
+
+void roce_qp_stop(struct roce_qp *qp)
+{
+    qp->requester.active = qp->responder.active = false;
+    qp->responder.reply = REPLY_NONE;
+    responder_abandon_message(qp);
+}
+
+static bool is_from_peer(const struct roce_qp *qp, const struct roce_route *route)
+{
+    return IN6_ARE_ADDR_EQUAL(&route->source, &qp->path.route.destination) &&
+           IN6_ARE_ADDR_EQUAL(&route->destination, &qp->path.route.source);
+}
+
+static bool admit(struct roce_qp *qp, const struct roce_packet *packet,
+                  const struct roce_route *route)
+{
+    if (!qp->responder.active)
+        qp->counters->dropped_qp_state++;
+    else if ((packet->opcode & ROCE_TRANSPORT_MASK) != qp->transport && packet->opcode != ROCE_CNP)
+        qp->counters->dropped_transport++;
+    else if (qp->transport != ROCE_UD && !is_from_peer(qp, route))
+        qp->counters->dropped_address++;
+    else
+        return true;
+    return false;
+}
+
+/* Responses are paced by our own window, and requests by the peer's. */
+static void note_congestion(struct roce_qp *qp, const struct roce_packet *packet, uint64_t now)
+{
+    qp->counters->congestion_marks++;
+    if (packet_traits(packet) & IS_RESPONSE) {
+        requester_slow_down(qp);
+    } else if (qp->transport == ROCE_RC && now >= qp->responder.next_cnp_at) {
+        qp->responder.owes_cnp = true;
+        qp->responder.next_cnp_at = now + CNP_INTERVAL;
+    }
+}
+
+void roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
+                     const struct roce_route *route, uint64_t now)
+{
+    if (unlikely(!admit(qp, packet, route)))
+        return;
+    qp->counters->packets_received++;
+    if (unlikely(packet->opcode == ROCE_CNP)) {
+        qp->counters->cnps_received++;
+        requester_slow_down(qp);
+        return;
+    }
+    if (unlikely(route_met_congestion(route) || packet->forward_congestion))
+        note_congestion(qp, packet, now);
+    if (unlikely(packet->backward_congestion))
+        requester_slow_down(qp);
+
+    if (packet_traits(packet) & IS_RESPONSE)
+        requester_receive(qp, packet, now);
+    else
+        responder_receive(qp, packet, route);
+}
+
+void roce_qp_transmit(struct roce_qp *qp, struct roce_output *output, uint64_t now,
+                      enum ack_policy policy)
+{
+    if (unlikely(now >= roce_qp_deadline(qp)))
+        requester_check_timers(qp, now);
+
+    /* Requests go first, so that the shorter ACK can end their batch at no cost. */
+    uint64_t sent_before = qp->counters->packets_sent;
+    if (qp->responder.reply != REPLY_REFUSAL)
+        requester_transmit(qp, output, now);
+    if (qp->responder.active)
+        responder_transmit(qp, output,
+                           qp->counters->packets_sent == sent_before ? policy : ACK_NOW);
+}

@@ -1,0 +1,47 @@
+/* A position in a list of buffers. The list must hold every byte that is asked of it. */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <string.h>
+#include <sys/uio.h>
+
+struct span {
+    const struct iovec *piece;
+    size_t offset; /* From the start of `piece`; it may lie in a later one. */
+};
+
+/* Steps over up to `*length` contiguous bytes, at least one, and says how many they were. */
+static inline uint8_t *span_take(struct span *span, size_t *length)
+{
+    while (span->offset >= span->piece->iov_len)
+        span->offset -= span->piece++->iov_len;
+    uint8_t *bytes = (uint8_t *)span->piece->iov_base + span->offset;
+    *length = min_u64(*length, span->piece->iov_len - span->offset);
+    span->offset += *length;
+    return bytes;
+}
+
+static inline void span_read(struct span *span, uint8_t *to, size_t length)
+{
+    while (length) {
+        size_t part = length;
+        const uint8_t *from = span_take(span, &part);
+        memcpy(to, from, part);
+        to += part;
+        length -= part;
+    }
+}
+
+/* Stores the last byte last, since programs spin on it. */
+static inline void span_write(struct span *span, const uint8_t *from, size_t length)
+{
+    while (length) {
+        size_t part = length;
+        uint8_t *to = span_take(span, &part);
+        memcpy(to, from, part - 1);
+        __atomic_store_n(&to[part - 1], from[part - 1], __ATOMIC_RELEASE);
+        from += part;
+        length -= part;
+    }
+}

@@ -1,0 +1,72 @@
+/* A model device with one QP, in plain arrays. It checks that the engine keeps the contract of
+ * roce/device.h. */
+#pragma once
+
+#include "roce/qp.h"
+
+#define NODE_QUEUE_SIZE 256U
+#define REGION_SIZE 65536U
+#define REGION_ADDRESS UINT64_C(0x7f12345678000)
+#define REGION_KEY 0x1234abcdU
+#define NODE_QKEY 0x11223344U
+
+/* Ends the program, with `expect_context` in the message. */
+#define expect(condition) ((condition) ? (void)0 : expect_failed(#condition, __FILE__, __LINE__))
+_Noreturn void expect_failed(const char *condition, const char *file, int line);
+extern char expect_context[64];
+
+struct node_request {
+    struct roce_request request;
+    uint8_t *buffer;
+    uint32_t split; /* Where its first piece ends. */
+    bool bad_key;
+    enum ibv_wc_status status;
+};
+
+struct node_receive {
+    uint8_t *buffer;
+    uint32_t capacity;
+    bool broken;
+    struct roce_arrival arrival;
+};
+
+struct node {
+    struct roce_qp qp;
+    struct roce_counters counters;
+    struct roce_route route; /* To the peer. */
+
+    uint32_t first_request; /* The running index of requests[0]. */
+    unsigned posted, completed;
+    unsigned receives_posted, receives_completed;
+    bool holds_receive;
+
+    unsigned access; /* What the region grants. */
+    unsigned atomics_run, times_established;
+    bool request_failed;
+    enum outcome failure; /* OUTCOME_DONE unless the responder has failed. */
+
+    /* Optional; called just after the count has gone up. */
+    void (*request_completed)(struct node *node);
+    void (*receive_completed)(struct node *node);
+
+    struct node_request requests[NODE_QUEUE_SIZE];
+    struct node_receive receives[NODE_QUEUE_SIZE];
+    uint8_t region[REGION_SIZE];
+};
+
+struct pairing {
+    enum ibv_qp_type type;
+    bool ipv6;
+    enum ibv_mtu mtu;
+    uint8_t min_rnr_timer, max_dest_rd_atomic;
+    struct roce_sending sending; /* For both ends. */
+};
+
+/* Brings two nodes to RTS, facing each other. Leaves their arrays as they are. */
+void node_connect(struct node *a, struct node *b, const struct pairing *pairing);
+
+/* What an atomic request makes of the eight bytes at `target`; returns the value before. */
+uint64_t apply_atomic(const struct roce_request *request, uint8_t *target);
+
+/* Copies a batch's pieces to `bytes`, as a socket would. */
+void flatten_batch(const struct roce_batch *batch, uint8_t *bytes);

@@ -14,6 +14,8 @@ struct ibv_pd *default_pd(void);
 int default_gid_index(void);
 enum ibv_mtu active_mtu(void);
 
+#define BYTES_OF_MTU(mtu) ((size_t)128 << (mtu))
+
 bool device_is_open(void);
 /* Destroys what is owned, newest first, and closes the device. The harness calls this. */
 void device_close(void);

@@ -182,7 +182,14 @@ void open_pair(struct endpoint *a, struct endpoint *b, struct peer *peer, enum i
 void open_connected(struct endpoint *a, struct endpoint *b, struct peer *peer,
                     enum ibv_qp_type type)
 {
-    open_pair(a, b, peer, type);
+    open_alike(a, b, peer, .type = type);
+}
+
+void open_alike_with(struct endpoint *a, struct endpoint *b, struct peer *peer,
+                     struct endpoint_options options)
+{
+    *a = endpoint_open_with(NULL, options);
+    *b = endpoint_open_with(peer, options);
     connect_pair(a, b);
 }
 

@@ -75,6 +75,12 @@ void open_pair(struct endpoint *a, struct endpoint *b, struct peer *peer, enum i
 void open_connected(struct endpoint *a, struct endpoint *b, struct peer *peer,
                     enum ibv_qp_type type);
 
+/* Connected endpoints with the same options, none of which may name an object. */
+#define open_alike(a, b, peer, ...) \
+    open_alike_with(a, b, peer, (struct endpoint_options){__VA_ARGS__})
+void open_alike_with(struct endpoint *a, struct endpoint *b, struct peer *peer,
+                     struct endpoint_options options);
+
 struct ibv_qp_attr query_qp(const struct endpoint *endpoint);
 
 /* Waits until the QP is in that state. */

@@ -25,7 +25,7 @@ struct ibv_send_wr request_wr(const struct endpoint *endpoint, struct request *r
         wr.wr.ud.ah = endpoint->ah;
         wr.wr.ud.remote_qpn = endpoint->attr.dest_qp_num;
         wr.wr.ud.remote_qkey = endpoint->remote_qkey;
-    } else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    } else if (is_atomic(wr.opcode)) {
         wr.wr.atomic.remote_addr = request->remote.address;
         wr.wr.atomic.rkey = request->remote.rkey;
         wr.wr.atomic.compare_add = request->compare_add;
@@ -65,6 +65,29 @@ void post_request(const struct endpoint *endpoint, struct request request)
     int error = try_post_request(endpoint, request);
     if (error)
         fail_test("cannot post request %" PRIu64 ": %s", request.id, strerror(error));
+}
+
+int try_post_list(const struct endpoint *endpoint, struct ibv_send_wr *wrs, size_t count,
+                  size_t *accepted)
+{
+    for (size_t i = 0; i < count; i++)
+        wrs[i].next = i + 1 < count ? &wrs[i + 1] : NULL;
+    struct ibv_send_wr *bad = NULL;
+    int error = ibv_post_send(endpoint->qp, wrs, &bad);
+    if (error)
+        assert_in_range((uintptr_t)bad, (uintptr_t)wrs, (uintptr_t)&wrs[count - 1]);
+    *accepted = error ? (size_t)(bad - wrs) : count;
+    return error;
+}
+
+int try_post_gather(const struct endpoint *endpoint, struct request request, struct ibv_sge *list,
+                    int count)
+{
+    struct ibv_send_wr wr = request_wr(endpoint, &request);
+    wr.sg_list = list;
+    wr.num_sge = count;
+    size_t accepted;
+    return try_post_list(endpoint, &wr, 1, &accepted);
 }
 
 struct receive_call {
@@ -169,7 +192,7 @@ void(expect_working)(const struct endpoint *from, const struct endpoint *to)
     static _Atomic uint64_t next_id = UINT64_C(1) << 40;
     const uint64_t id = atomic_fetch_add(&next_id, 1);
     const size_t length = 100;
-    size_t header = to->type == IBV_QPT_UD ? GRH_BYTES : 0;
+    size_t header = header_length(to);
     size_t source = from->buffer.size - length;
     size_t target = to->buffer.size - length;
 

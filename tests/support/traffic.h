@@ -9,6 +9,43 @@
 /* Stands for an empty scatter/gather list. */
 #define NO_SGE ((struct ibv_sge){0})
 
+static inline bool is_send(enum ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
+}
+
+static inline bool has_immediate(enum ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static inline bool takes_receive(enum ibv_wr_opcode opcode)
+{
+    return is_send(opcode) || has_immediate(opcode);
+}
+
+static inline bool is_atomic(enum ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+static inline bool returns_data(enum ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
+}
+
+/* Every opcode from RDMA_WRITE to fetch-and-add. */
+#define FOR_EACH_OPCODE(opcode) \
+    for (enum ibv_wr_opcode opcode = 0; (opcode) <= IBV_WR_ATOMIC_FETCH_AND_ADD; (opcode)++)
+/* RC, UC and UD. */
+#define FOR_EACH_TYPE(type) for (enum ibv_qp_type type = IBV_QPT_RC; (type) <= IBV_QPT_UD; (type)++)
+
+/* What comes before the data in a receive of that QP. */
+static inline size_t header_length(const struct endpoint *endpoint)
+{
+    return endpoint->type == IBV_QPT_UD ? GRH_BYTES : 0;
+}
+
 struct request {
     enum ibv_wr_opcode opcode;
     uint64_t id;
@@ -36,6 +73,15 @@ int try_post_request(const struct endpoint *endpoint, struct request request);
     post(endpoint, .opcode = IBV_WR_RDMA_WRITE, .id = (wr_id), .local = (sge), .remote = (target))
 #define post_read(endpoint, wr_id, sge, source) \
     post(endpoint, .opcode = IBV_WR_RDMA_READ, .id = (wr_id), .local = (sge), .remote = (source))
+
+/* Posts the requests as one list, in this process. Gives the verb's result, and in `accepted` the
+ * number of requests before bad_wr. */
+int try_post_list(const struct endpoint *endpoint, struct ibv_send_wr *wrs, size_t count,
+                  size_t *accepted);
+
+/* Posts one request with a scatter/gather list in place of `local`, in this process. */
+int try_post_gather(const struct endpoint *endpoint, struct request request, struct ibv_sge *list,
+                    int count);
 
 /* These post to the endpoint's SRQ if it has one. */
 int try_post_scatter(const struct endpoint *endpoint, uint64_t id, const struct ibv_sge *list,

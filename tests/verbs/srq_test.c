@@ -123,7 +123,7 @@ static void qps_of_any_kind_and_cq_take_receives_in_order(struct peer *peer)
 
     for (uint64_t id = 0; id < COUNT; id++) {
         const struct link *link = &links[id % LENGTH_OF(links)];
-        size_t header = link->here.type == IBV_QPT_UD ? GRH_BYTES : 0;
+        size_t header = header_length(&link->here);
         fill(&link->there.buffer, 0, LENGTH, id + 1);
         post_send(&link->there, id, sge_at(&link->there.buffer, 0, LENGTH));
         expect_send(&link->there, id, IBV_WC_SUCCESS);

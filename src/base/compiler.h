@@ -66,3 +66,23 @@ static inline void cpu_relax(void)
     __asm__ volatile("yield");
 #endif
 }
+
+/* Orders earlier stores before later loads. ThreadSanitizer refuses C11's fences. */
+static ALWAYS_INLINE void full_barrier(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("lock orq $0, -8(%%rsp)" ::: "memory", "cc");
+#else
+    __sync_synchronize();
+#endif
+}
+
+/* Orders earlier loads before later loads. */
+static ALWAYS_INLINE void load_barrier(void)
+{
+#if defined(__x86_64__)
+    atomic_signal_fence(memory_order_seq_cst);
+#else
+    atomic_thread_fence(memory_order_acquire);
+#endif
+}

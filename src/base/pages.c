@@ -1,0 +1,107 @@
+#include "base/pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define GROWTH_STEP ((size_t)1 << 20)
+
+size_t page_size(void)
+{
+    return (size_t)getpagesize();
+}
+
+static void *address_or_null(long result)
+{
+    return result == -1 ? NULL : pointer_from((uint64_t)result);
+}
+
+void *pages_map(void *address, size_t length, int protection, int flags, int fd, uint64_t offset)
+{
+    return address_or_null(
+        syscall(SYS_mmap, address, length, (long)protection, (long)flags, (long)fd, offset));
+}
+
+void pages_unmap(void *address, size_t length)
+{
+    syscall(SYS_munmap, address, length);
+}
+
+bool pages_advise(void *address, size_t length, int advice)
+{
+    return syscall(SYS_madvise, address, length, (long)advice) == 0;
+}
+
+bool pages_protect(void *address, size_t length, int protection)
+{
+    return syscall(SYS_mprotect, address, length, (long)protection) == 0;
+}
+
+bool pages_move(void *from, void *to, size_t length)
+{
+    return syscall(SYS_mremap, from, length, length, (long)(MREMAP_MAYMOVE | MREMAP_FIXED), to) !=
+           -1;
+}
+
+void pages_punch(int fd, uint64_t offset, uint64_t length)
+{
+    syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
+}
+
+/* Under mlockall(MCL_FUTURE) even inaccessible pages count against RLIMIT_MEMLOCK, but a mapping
+ * that was unlocked while small stays unlocked as it grows. */
+static void *map_unlocked(size_t length, int flags, int fd)
+{
+    void *seed = pages_map(NULL, page_size(), PROT_NONE, flags, fd, 0);
+    if (!seed)
+        return NULL;
+    munlock(seed, page_size());
+    void *grown =
+        address_or_null(syscall(SYS_mremap, seed, page_size(), length, (long)MREMAP_MAYMOVE));
+    if (!grown)
+        pages_unmap(seed, page_size());
+    return grown;
+}
+
+bool reserve_create(struct reserve *reserve, size_t limit, int fd)
+{
+    int flags = MAP_NORESERVE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+    limit = align_up(limit, GROWTH_STEP);
+    char *base = pages_map(NULL, limit, PROT_NONE, flags, fd, 0);
+    if (!base && errno == EAGAIN)
+        base = map_unlocked(limit, flags, fd);
+    if (!base)
+        return false;
+    pages_advise(base, limit, MADV_DONTFORK);
+    pages_advise(base, limit, MADV_DONTDUMP);
+    /* Tables are sparse, and a huge page would make one entry cost megabytes. */
+    pages_advise(base, limit, MADV_NOHUGEPAGE);
+    reserve->base = base;
+    reserve->limit = limit;
+    store_release(&reserve->usable, 0);
+    return true;
+}
+
+void reserve_destroy(struct reserve *reserve)
+{
+    if (reserve->base)
+        pages_unmap(reserve->base, reserve->limit);
+    reserve->base = NULL;
+    store_release(&reserve->usable, 0);
+}
+
+bool reserve_grow(struct reserve *reserve, size_t size)
+{
+    size_t usable = load_acquire(&reserve->usable);
+    if (size <= usable)
+        return true;
+    if (size > reserve->limit)
+        return false;
+    size = align_up(size, GROWTH_STEP);
+    if (!pages_protect(reserve->base + usable, size - usable, PROT_READ | PROT_WRITE))
+        return false;
+    while (usable < size && !atomic_compare_exchange_weak(&reserve->usable, &usable, size))
+        continue;
+    return true;
+}

@@ -1,0 +1,40 @@
+/* Memory straight from the kernel. These calls pass by the preloaded hooks and the allocator, so
+ * they are safe inside both. */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+#include <sys/mman.h>
+
+size_t page_size(void);
+
+/* As mmap, but NULL on failure. */
+void *pages_map(void *address, size_t length, int protection, int flags, int fd, uint64_t offset);
+void pages_unmap(void *address, size_t length);
+bool pages_advise(void *address, size_t length, int advice);
+bool pages_protect(void *address, size_t length, int protection);
+bool pages_move(void *from, void *to, size_t length);
+
+/* Frees a range of a memfd, which then reads as zeros. */
+void pages_punch(int fd, uint64_t offset, uint64_t length);
+
+/* Address space that becomes usable as it is needed and never moves. The unused part has no
+ * access rights, so mlockall does not fill it. A forked child does not inherit it. */
+struct reserve {
+    char *base;
+    size_t limit;
+    _Atomic size_t usable;
+};
+
+/* Over the start of `fd`, or anonymous if that is -1. */
+bool reserve_create(struct reserve *reserve, size_t limit, int fd);
+void reserve_destroy(struct reserve *reserve);
+
+/* Makes at least `size` bytes usable. Thread-safe. */
+bool reserve_grow(struct reserve *reserve, size_t size);
+
+static inline void *pointer_from(uint64_t address)
+{
+    return (void *)(uintptr_t)address;
+}

@@ -1,0 +1,1 @@
+nonic_layer(memory USES base shm)

@@ -1,0 +1,37 @@
+/* What the kernel says about this process's address space. Free of malloc. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct mapping {
+    uint64_t start, end;
+    uint64_t offset, inode, device;
+    int protection;
+    bool is_shared;
+    bool is_plain; /* Anonymous, and neither the main stack nor one of the kernel's own. */
+    bool has_fork_advice; /* Known only to mappings_open_detailed. */
+};
+
+struct mapping_reader {
+    int fd;
+    bool can_query; /* PROCMAP_QUERY answers without reading the whole list (Linux 6.11). */
+    bool detailed;
+    size_t used, filled;
+    char text[2048];
+};
+
+/* False without /proc. The detailed list is slow, as the kernel counts pages for it. */
+bool mappings_open(struct mapping_reader *reader);
+bool mappings_open_detailed(struct mapping_reader *reader);
+void mappings_close(struct mapping_reader *reader);
+
+/* The first mapping that ends above `address`, which is at least the end of the last one. */
+bool mappings_next(struct mapping_reader *reader, uint64_t address, struct mapping *mapping);
+
+/* Whether all of [start, end) is mapped with `protection`. */
+bool memory_allows(uint64_t start, uint64_t end, int protection);
+
+/* 0 if unknown. */
+unsigned thread_count(void);

@@ -1,0 +1,1 @@
+nonic_layer(shm USES base fabric)

@@ -1,0 +1,190 @@
+/* The segment: one sparse memfd per process, holding all that its peers must see.
+ *
+ * The process is the segment's "owner". A thread of any process that runs a request against it is
+ * a "visitor". Each side checks whatever it reads here, and keeps its own copy of what it needs
+ * to stay safe. A "ref" is an offset into the mapped part; 0 is none. */
+#pragma once
+
+#include "base/profile.h"
+#include "shm/ready_set.h"
+
+#include <infiniband/verbs.h>
+
+#define SEGMENT_MAGIC UINT32_C(0x6e6e6963)
+#define SEGMENT_VERSION 1U
+
+/* The parts of the file. Only the first is mapped whole. In the last two no offset is ever used
+ * twice, so a late store by a visitor that was stopped lands where nobody looks. */
+#define SEGMENT_MAPPED_SIZE (UINT64_C(1) << 32)
+#define SPILL_BASE (UINT64_C(1) << 40) /* Datagrams too long for their arrival record. */
+#define SPILL_SCALE 64U                /* File bytes per byte of arrival record. */
+#define RELAY_BASE (UINT64_C(1) << 52) /* One area per QP incarnation. */
+#define RELAY_SPACING (UINT64_C(1) << 20)
+#define EXTENT_BASE (UINT64_C(1) << 56) /* The owner's moved pages. */
+#define SEGMENT_FILE_SIZE (UINT64_C(1) << 62)
+
+#define MAX_EXTENTS 8192U
+#define REGIONS_PER_CHUNK 4096U
+#define GUARD_LINES 8U
+#define GUARDS_PER_LINE 4U
+
+/* One visiting process's guards; see shm/guard.h. */
+struct guard_row {
+    struct {
+        _Atomic uint64_t words[GUARDS_PER_LINE];
+    } CACHE_ALIGNED lines[GUARD_LINES];
+};
+
+struct segment_header {
+    /* A robust futex holding the id of the owner's service thread. The kernel clears the id when
+     * the owner dies or execs, and so does the agent. */
+    _Atomic uint32_t life;
+
+    /* Constant once the segment is shared. */
+    uint32_t magic, version;
+    uint32_t best_way;   /* enum memory_way */
+    uint32_t key_mask;   /* Hides the table index in a region's key. */
+    uint32_t qpn_offset; /* Rotates the table index in a QP's number. */
+    uint64_t identity;
+    uint64_t identity_address; /* Of a private copy, by which a process id is confirmed. */
+
+    /* The owner fills each entry once, with release: the ref first, then the block. */
+    _Atomic uint32_t qp_chunks[MAX_QPN_BLOCKS_PER_PROCESS];
+    _Atomic uint32_t qpn_blocks[MAX_QPN_BLOCKS_PER_PROCESS];
+    _Atomic uint32_t region_chunks[MAX_MR / REGIONS_PER_CHUNK];
+
+    /* Visitors add a table index and then ring the doorbell. */
+    struct ready_set qp_mail CACHE_ALIGNED;
+    struct ready_set cq_mail CACHE_ALIGNED;
+
+    /* Rows go by the visitor's first QP block. It sets its bit before it uses the row. */
+    _Atomic uint64_t rows_in_use[QPN_BLOCK_COUNT / 64] CACHE_ALIGNED;
+    struct guard_row rows[QPN_BLOCK_COUNT];
+};
+
+enum region_flag {
+    REGION_DEFERRABLE = 1 << 16, /* No region with remote access shares its memory. */
+    REGION_FROZEN = 1 << 17,     /* Its pages are being moved: try again soon. */
+    REGION_HOLED = 1 << 18,      /* Part of it was unmapped. */
+};
+
+struct region_facts {
+    uint32_t key; /* 0 for none. */
+    uint32_t pd;
+    uint32_t flags; /* enum ibv_access_flags and enum region_flag */
+    uint32_t extent_index;
+    uint64_t iova, length;
+    uint64_t address;                            /* Of the first byte, in the owner. */
+    uint64_t extent_address, extent_length;      /* Moved pages that overlap it, if any, */
+    uint64_t extent_offset;                      /* and where they are in the file. */
+    uint64_t hole_start, hole_end;               /* Addresses. */
+};
+
+struct shared_region {
+    /* A sequence lock: the owner makes it odd, rewrites the facts, and makes it even again. */
+    _Atomic uint32_t version;
+    /* Visitors: one more than the index of the CQ that holds payloads for it, or MANY_CQS. */
+    _Atomic uint32_t deferred_into;
+    _Atomic uint64_t facts[sizeof(struct region_facts) / sizeof(uint64_t)];
+} CACHE_ALIGNED;
+
+#define MANY_CQS UINT32_MAX
+
+enum qp_mail {
+    MAIL_FIRST_REQUEST = 1 << 0, /* A request arrived in RTR. */
+    MAIL_SRQ_LIMIT = 1 << 1,
+};
+
+struct shared_qp {
+    /* See core/gate.h. The owner stores the fields below first. A visitor only ever changes it to
+     * report a fault, by compare-and-swap. */
+    _Atomic uint64_t gate;
+    _Atomic uint32_t type, pd, access, path_mtu, min_rnr_timer, qkey, peer_qpn;
+    _Atomic uint32_t queue_ref, cq_ref, cq_bucket;
+
+    /* Written by visitors. */
+    _Atomic uint32_t expected_psn CACHE_ALIGNED;
+    _Atomic uint32_t mail; /* enum qp_mail; the owner takes it by exchange. */
+};
+
+enum cq_signal {
+    CQ_ARMED = 1 << 0,
+    CQ_ARMED_SOLICITED = 1 << 1,
+    CQ_FIRING = 1 << 2,         /* Someone disarmed it and has yet to wake the channel. */
+    CQ_AUDIT_ANY = 1 << 3,      /* Nobody may be polling: send mail about the next arrival, */
+    CQ_AUDIT_DEFERRED = 1 << 4, /* or about the next that carries its payload. */
+};
+
+#define CQ_FIRED_SHIFT 32
+
+struct shared_cq {
+    /* enum cq_signal, and in the top half a count of events. Everyone changes it by atomic
+     * read-modify-write, and reads it after a full barrier that follows their arrival. */
+    _Atomic uint64_t signal;
+    _Atomic uint32_t index;
+    _Atomic uint32_t channel;   /* A serial number times 256 plus its share number, or 0. */
+    _Atomic uint32_t forwarded; /* Events that visitors left to the owner to deliver. */
+
+    /* Buckets whose queue the owner reads at every poll. For the others a visitor marks `ready`.
+     * The owner clears a bit, passes a full barrier, and looks at the queue once more. */
+    _Atomic uint64_t watched[READY_SET_SIZE / 64];
+    struct ready_set ready CACHE_ALIGNED;
+};
+
+/* A receive queue is this header, then a ring of arrivals, then a ring of receives. Position n
+ * uses slot n & mask of both. */
+struct shared_queue {
+    _Atomic uint32_t mask, max_sge, pd, has_many_senders; /* Constant. */
+    _Atomic uint32_t limit; /* The owner arms it; the visitor that crosses it clears it. */
+
+    /* Visitors. With many senders `next` is only a hint. */
+    _Atomic uint32_t next CACHE_ALIGNED;
+    _Atomic uint32_t gave_up_at; /* Unreliable senders do not wait for this position. */
+} __attribute__((aligned(2 * CACHE_LINE)));
+
+enum receive_tag {
+    RECEIVE_POSTED = 1,
+    RECEIVE_SKIPPED = 2, /* The slot still serves an older position. */
+    /* Anything above is the claim of one of many senders: see segment_tag. */
+};
+
+struct shared_receive {
+    /* The position above a tag. The owner stores it last, with release. */
+    _Atomic uint64_t state;
+    _Atomic uint64_t sge_count;
+    struct {
+        _Atomic uint64_t address, length_and_key;
+    } sges[];
+};
+
+enum arrival_flag {
+    ARRIVAL_HAS_GRH = 1 << 0,
+    ARRIVAL_CARRIED = 1 << 1,   /* The bytes are in `payload`, for the owner to place. */
+    ARRIVAL_SPILLED = 1 << 2,   /* The same, but they are in the spill area. */
+    ARRIVAL_ABANDONED = 1 << 3, /* The claim is given back unused. */
+};
+
+struct arrival_facts {
+    uint32_t length;
+    uint32_t immediate;
+    uint32_t source_qpn;
+    uint32_t qp_index, incarnation; /* Of the receiving QP. */
+    uint8_t opcode;                 /* enum ibv_wr_opcode */
+    uint8_t outcome;                /* enum outcome */
+    uint8_t flags;                  /* enum arrival_flag */
+    uint8_t service_level;
+};
+
+#define ARRIVAL_PAYLOAD_SIZE 96U
+
+/* Written by the visitor that holds the position. */
+struct shared_arrival {
+    _Atomic uint32_t stamp; /* The position plus one; stored last, with release. */
+    _Atomic uint32_t unplaced; /* The stamp again, until the owner has placed the payload. */
+    struct arrival_facts facts;
+    unsigned char payload[ARRIVAL_PAYLOAD_SIZE] __attribute__((aligned(32)));
+};
+
+_Static_assert(sizeof(struct shared_arrival) == (size_t)2 * CACHE_LINE, "two lines an arrival");
+_Static_assert(sizeof(struct shared_arrival) * SPILL_SCALE >= MAX_MTU_BYTES + sizeof(struct ibv_grh),
+               "a datagram fits its spill slot");

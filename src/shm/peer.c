@@ -1,0 +1,353 @@
+#include "shm/peer.h"
+
+#include "base/clock.h"
+#include "base/direct_io.h"
+#include "base/log.h"
+#include "base/service.h"
+#include "shm/home.h"
+
+#include <string.h>
+
+/* How long an unused peer stays attached. */
+#define LINGER (500 * MILLISECOND)
+/* A quarter of the usual vm.max_map_count. */
+#define WINDOW_BUDGET 16384U
+#define POPULATE_LIMIT (UINT64_C(64) << 20)
+
+static void sweep(struct timer *timer);
+
+static struct {
+    struct spinlock lock;
+    struct list all;
+    struct peer *by_block[QPN_BLOCK_COUNT];
+    struct timer sweeper;
+    _Atomic unsigned window_count;
+} peers = {.all = LIST_INITIALIZER(peers.all), .sweeper.expired = sweep};
+
+static void close_descriptors(struct peer *peer)
+{
+    for (unsigned i = 0; i < SESSION_SHARE_COUNT; i++)
+        if (load_relaxed(&peer->channels[i].name))
+            direct_close(peer->channels[i].fd);
+    if (!peer->is_self) {
+        direct_close(peer->segment.fd);
+        direct_close(peer->segment.doorbell);
+    }
+}
+
+static void unmap_window(struct peer_window *window)
+{
+    if (!atomic_exchange(&window->offset, 0))
+        return;
+    pages_unmap(window->base, window->length);
+    atomic_fetch_sub(&peers.window_count, 1);
+}
+
+static void detach(struct peer *peer)
+{
+    for (uint32_t i = 0; i < peer->window_count; i++)
+        unmap_window(&peer->windows[i]);
+    if (!peer->is_self)
+        reserve_destroy(&peer->segment.mapping);
+    close_descriptors(peer);
+    pages_unmap(peer, sizeof(*peer));
+}
+
+static pid_t lock_holder(int fd, bool *held)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
+    *held = syscall(SYS_fcntl, fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return *held ? lock.l_pid : 0;
+}
+
+/* The id is 0 if the peer is outside our PID namespace, or we may not read its memory. */
+static pid_t confirmed_pid(const struct peer *peer)
+{
+    bool held = false;
+    pid_t pid = peer->is_self ? getpid() : lock_holder(peer->segment.fd, &held);
+    uint64_t identity = 0;
+    struct iovec ours = {&identity, sizeof(identity)};
+    struct iovec theirs = {pointer_from(peer->segment.header->identity_address), sizeof(identity)};
+    if (pid <= 0 || process_vm_readv(pid, &ours, 1, &theirs, 1, 0) != sizeof(identity))
+        return 0;
+    return identity == peer->segment.identity ? pid : 0;
+}
+
+static bool map_foreign(struct segment *segment, uint32_t block)
+{
+    if (session_fetch(block, SESSION_SHARE_SEGMENT, &segment->fd) != 0 ||
+        session_fetch(block, SHARE_DOORBELL, &segment->doorbell) != 0)
+        return false;
+    long seals = syscall(SYS_fcntl, segment->fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+        lseek(segment->fd, 0, SEEK_END) < (off_t)sizeof(struct segment_header) ||
+        !segment_map(segment, segment->fd))
+        return false;
+    const struct segment_header *header = segment->header;
+    if (header->magic != SEGMENT_MAGIC || header->version != SEGMENT_VERSION ||
+        lseek(segment->fd, 0, SEEK_END) != (off_t)SEGMENT_FILE_SIZE) {
+        log_message("a peer's shared memory has layout %u and ours has %u; run both programs with "
+                    "the same nonic",
+                    header->version, SEGMENT_VERSION);
+        return false;
+    }
+    segment->key_mask = header->key_mask;
+    segment->qpn_offset = header->qpn_offset;
+    segment->identity = header->identity;
+    segment->first_block = load_acquire(&header->qpn_blocks[0]) % QPN_BLOCK_COUNT;
+    return segment_is_alive(segment);
+}
+
+static struct peer *attach(uint32_t block)
+{
+    struct peer *peer =
+        pages_map(NULL, sizeof(*peer), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!peer)
+        return NULL;
+    uint32_t index = 0;
+    peer->is_self = segment_qp(&home, block << QPN_BLOCK_BITS, &index);
+    peer->segment.fd = peer->segment.doorbell = -1;
+    if (peer->is_self) {
+        /* Mapping the file again would do, but closing that descriptor would drop our lock. */
+        peer->segment = (struct segment){
+            .header = home.header,
+            .mapping = {.base = home.mapping.base, .limit = home.mapping.limit},
+            .fd = home.fd,
+            .doorbell = home.doorbell,
+            .key_mask = home.key_mask,
+            .qpn_offset = home.qpn_offset,
+            .first_block = home.first_block,
+            .identity = home.identity,
+        };
+    } else if (!map_foreign(&peer->segment, block)) {
+        detach(peer);
+        return NULL;
+    }
+    peer->best_way =
+        min_u64(max_u64(options_get()->memory, peer->segment.header->best_way), WAY_RELAY);
+    if (peer->best_way <= WAY_CROSS)
+        store_relaxed(&peer->pid, confirmed_pid(peer));
+    return peer;
+}
+
+static void take_guard_row(struct peer *peer)
+{
+    struct segment_header *header = peer->segment.header;
+    peer->guards = &header->rows[home.first_block];
+    /* An earlier holder of our block may have died in the middle of a visit. */
+    for (unsigned line = 0; line < GUARD_LINES; line++)
+        for (unsigned word = 0; word < GUARDS_PER_LINE; word++)
+            store_relaxed(&peer->guards->lines[line].words[word], 0);
+    atomic_fetch_or(&header->rows_in_use[home.first_block / 64],
+                    UINT64_C(1) << home.first_block % 64);
+}
+
+/* One process may be reached through several blocks, or by two threads at once. */
+static struct peer *enrol(struct peer *fresh)
+{
+    list_for_each(link, &peers.all) {
+        struct peer *known = container_of(link, struct peer, link);
+        if (known->segment.identity == fresh->segment.identity)
+            return known;
+    }
+    take_guard_row(fresh);
+    list_append(&peers.all, &fresh->link);
+    return fresh;
+}
+
+struct peer *peer_get(uint32_t block)
+{
+    block %= QPN_BLOCK_COUNT;
+    spin_lock(&peers.lock);
+    struct peer *peer = peers.by_block[block];
+    if (peer && segment_is_alive(&peer->segment))
+        peer->users++;
+    else
+        peer = NULL;
+    spin_unlock(&peers.lock);
+    if (peer)
+        return peer;
+
+    struct peer *fresh = attach(block);
+    if (!fresh)
+        return NULL;
+    spin_lock(&peers.lock);
+    peer = peers.by_block[block] = enrol(fresh);
+    peer->users++;
+    spin_unlock(&peers.lock);
+    if (peer != fresh)
+        detach(fresh);
+    return peer;
+}
+
+void peer_put(struct peer *peer)
+{
+    spin_lock(&peers.lock);
+    bool unused = --peer->users == 0;
+    peer->recently_used = true;
+    spin_unlock(&peers.lock);
+    if (unused && !atomic_load(&peers.sweeper.deadline))
+        service_arm(&peers.sweeper, clock_now() + LINGER);
+}
+
+static void unlist(struct peer *peer, struct list *unwanted)
+{
+    for (uint32_t block = 0; block < QPN_BLOCK_COUNT; block++)
+        if (peers.by_block[block] == peer)
+            peers.by_block[block] = NULL;
+    list_remove(&peer->link);
+    list_append(unwanted, &peer->link);
+}
+
+/* Detaches unused peers; if `patient`, only the dead and the long unused. */
+static bool detach_unused(bool patient)
+{
+    struct list unwanted = LIST_INITIALIZER(unwanted);
+    bool some_linger = false;
+    spin_lock(&peers.lock);
+    list_for_each(link, &peers.all) {
+        struct peer *peer = container_of(link, struct peer, link);
+        if (patient && peer->users)
+            continue;
+        if (patient && peer->recently_used && segment_is_alive(&peer->segment))
+            some_linger = true;
+        else
+            unlist(peer, &unwanted);
+        peer->recently_used = false;
+    }
+    spin_unlock(&peers.lock);
+    list_for_each(link, &unwanted)
+        detach(container_of(link, struct peer, link));
+    return some_linger;
+}
+
+static void sweep(struct timer *timer)
+{
+    if (detach_unused(true))
+        service_arm(timer, clock_now() + LINGER);
+}
+
+void peers_close(void)
+{
+    service_cancel(&peers.sweeper);
+    detach_unused(false);
+}
+
+bool peer_tag_is_alive(uint32_t tag)
+{
+    struct peer *peer = peer_get(tag % QPN_BLOCK_COUNT);
+    if (!peer)
+        return false;
+    bool same = segment_tag(&peer->segment) == tag;
+    peer_put(peer);
+    return same;
+}
+
+bool peer_is_gone(const struct peer *peer)
+{
+    bool held = true;
+    if (!segment_is_alive(&peer->segment))
+        lock_holder(peer->segment.fd, &held);
+    return !held;
+}
+
+static void map_window(struct peer *peer, const struct region_facts *facts)
+{
+    struct peer_window *window = &peer->windows[facts->extent_index];
+    /* The owner reuses an index only after every visitor has left its last extent. */
+    unmap_window(window);
+    if (load_relaxed(&peers.window_count) >= WINDOW_BUDGET)
+        return;
+    int populate = facts->extent_length <= POPULATE_LIMIT ? MAP_POPULATE : 0;
+    window->base = pages_map(NULL, facts->extent_length, PROT_READ | PROT_WRITE,
+                             MAP_SHARED | populate, peer->segment.fd, facts->extent_offset);
+    if (!window->base)
+        return;
+    window->length = facts->extent_length;
+    pages_advise(window->base, window->length, MADV_DONTFORK);
+    pages_advise(window->base, window->length, MADV_DONTDUMP);
+    atomic_fetch_add(&peers.window_count, 1);
+    peer->window_count = (uint32_t)max_u64(peer->window_count, facts->extent_index + 1);
+    store_release(&window->offset, facts->extent_offset);
+}
+
+char *peer_window(struct peer *peer, const struct region_facts *facts)
+{
+    if (peer->best_way != WAY_MAPPED || !facts->extent_length ||
+        facts->extent_index >= MAX_EXTENTS || facts->extent_offset < EXTENT_BASE ||
+        facts->extent_offset > SEGMENT_FILE_SIZE ||
+        facts->extent_length > SEGMENT_FILE_SIZE - facts->extent_offset)
+        return NULL;
+    struct peer_window *window = &peer->windows[facts->extent_index];
+    if (unlikely(load_acquire(&window->offset) != facts->extent_offset)) {
+        spin_lock(&peer->lock);
+        /* Offsets only grow, so a smaller one comes from facts that are out of date. */
+        if (load_relaxed(&window->offset) < facts->extent_offset)
+            map_window(peer, facts);
+        spin_unlock(&peer->lock);
+        if (load_acquire(&window->offset) != facts->extent_offset)
+            return NULL;
+    }
+    return window->length == facts->extent_length ? window->base : NULL;
+}
+
+void peers_unmap_own_window(uint32_t extent_index)
+{
+    spin_lock(&peers.lock);
+    list_for_each(link, &peers.all) {
+        struct peer *peer = container_of(link, struct peer, link);
+        if (peer->is_self)
+            unmap_window(&peer->windows[extent_index]);
+    }
+    spin_unlock(&peers.lock);
+}
+
+static bool fetch_channel(struct peer *peer, struct peer_channel *channel, uint32_t name)
+{
+    int fd = -1;
+    if (session_fetch(peer->segment.first_block, name % 256, &fd) != 0)
+        return false;
+    spin_lock(&peer->lock);
+    /* The number stays the same, as another thread may be about to use it. */
+    bool replacing = load_relaxed(&channel->name);
+    if (replacing)
+        syscall(SYS_dup3, fd, channel->fd, O_CLOEXEC);
+    else
+        channel->fd = fd;
+    store_release(&channel->name, name);
+    spin_unlock(&peer->lock);
+    if (replacing)
+        direct_close(fd);
+    return true;
+}
+
+bool peer_wake_channel(struct peer *peer, uint32_t name)
+{
+    uint32_t number = name % 256;
+    if (number < SHARE_FIRST_CHANNEL || number >= SESSION_SHARE_COUNT)
+        return false;
+    struct peer_channel *channel = &peer->channels[number];
+    if (load_acquire(&channel->name) != name && !fetch_channel(peer, channel, name))
+        return false;
+    eventfd_add(channel->fd, 1);
+    return true;
+}
+
+void peers_prepare_fork(void)
+{
+    spin_lock(&peers.lock);
+}
+
+void peers_resume_after_fork(void)
+{
+    spin_unlock(&peers.lock);
+}
+
+void peers_forget_after_fork(void)
+{
+    list_for_each(link, &peers.all)
+        close_descriptors(container_of(link, struct peer, link));
+    memset(&peers, 0, sizeof(peers));
+    list_init(&peers.all);
+    peers.sweeper.expired = sweep;
+}

@@ -75,6 +75,18 @@ void icrc_store(uint32_t crc, uint8_t *bytes)
     memcpy(bytes, &crc, sizeof crc);
 }
 
+static uint32_t icrc_of(const struct roce_route *route, uint16_t ip_id, const uint8_t *bytes,
+                        size_t size)
+{
+    return icrc_continue(icrc_begin(route, ip_id, bytes, size), bytes + BTH_SIZE,
+                         size - BTH_SIZE - ICRC_SIZE);
+}
+
+void icrc_sign(const struct roce_route *route, uint16_t ip_id, uint8_t *bytes, size_t size)
+{
+    icrc_store(icrc_of(route, ip_id, bytes, size), bytes + size - ICRC_SIZE);
+}
+
 static uint32_t multiply(uint32_t a, uint32_t b)
 {
     uint32_t product = 0;
@@ -118,9 +130,6 @@ bool icrc_check(struct icrc_checker *checker, const struct roce_route *route, co
 {
     uint32_t received;
     memcpy(&received, bytes + size - ICRC_SIZE, sizeof received);
-    uint32_t crc = icrc_begin(route, checker->ip_id, bytes, size);
-    crc = icrc_continue(crc, bytes + BTH_SIZE, size - BTH_SIZE - ICRC_SIZE);
-
-    uint32_t difference = crc ^ le32toh(received);
+    uint32_t difference = icrc_of(route, checker->ip_id, bytes, size) ^ le32toh(received);
     return !difference || (route_is_ipv4(route) && recover_id(checker, difference, size));
 }

@@ -12,6 +12,9 @@ uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_
 uint32_t icrc_continue(uint32_t crc, const void *bytes, size_t length);
 void icrc_store(uint32_t crc, uint8_t *bytes);
 
+/* All three steps, for a packet that lies in one piece. */
+void icrc_sign(const struct roce_route *route, uint16_t ip_id, uint8_t *bytes, size_t size);
+
 /* Saves work from one packet to the next. Zero is a valid start. */
 struct icrc_checker {
     uint16_t ip_id;  /* The guess going in; the packet's own ID after a success. */

@@ -1,0 +1,183 @@
+/* Once a region or a QP is gone nothing touches the memory, whatever state the peer is in. */
+#include "hazards/storm.h"
+
+#include <string.h>
+
+#define SIZE (256 * KIB)
+#define TRIES 12
+
+typedef void revocation(struct storm *storm, const struct buffer *region);
+
+static void deregister(struct storm *storm, const struct buffer *region)
+{
+    (void)storm;
+    destroy(NULL, region->mr);
+}
+
+static void destroy_target(struct storm *storm, const struct buffer *region)
+{
+    (void)region;
+    destroy(NULL, storm->target.qp);
+    storm->target.qp = NULL;
+}
+
+static void reset_target(struct storm *storm, const struct buffer *region)
+{
+    (void)region;
+    move_to(&storm->target, IBV_QPS_RESET);
+}
+
+static void wipe(const struct buffer *region)
+{
+    /* From the end, so as to meet a copy that is still on its way there. */
+    for (size_t left = region->size; left > 0; left -= PAGE)
+        memset(region->bytes + left - PAGE, BLANK_BYTE, PAGE);
+}
+
+static void expect_left_alone(struct storm *storm, const struct buffer *region)
+{
+    clock_sleep(MILLISECOND);
+    storm_cancel(storm);
+    expect_all(region->bytes, region->size, BLANK_BYTE);
+}
+
+static void revoke_in_mid_transfer(revocation *revoke_access)
+{
+    uint64_t random = test_seed();
+    struct storm storm = storm_prepare();
+    for (int i = 0; i < TRIES; i++) {
+        struct buffer region = register_moved(pages_open(SIZE, BLANK), SIZE);
+        /* This keeps the pages where the peer has them mapped. */
+        if (i % 2)
+            register_moved(region.bytes, SIZE);
+        storm_start(&storm, &region, 0, SIZE);
+        clock_sleep(random_below(&random, 200) * MICROSECOND);
+        revoke_access(&storm, &region);
+        wipe(&region);
+        expect_left_alone(&storm, &region);
+    }
+}
+
+static void nothing_lands_after_deregistration(void)
+{
+    revoke_in_mid_transfer(deregister);
+}
+
+static void nothing_lands_after_the_qp_is_destroyed(void)
+{
+    revoke_in_mid_transfer(destroy_target);
+}
+
+static void nothing_lands_after_the_qp_is_reset(void)
+{
+    revoke_in_mid_transfer(reset_target);
+}
+
+static void no_read_lands_after_its_qp_is_destroyed(struct peer *peer)
+{
+    struct buffer source = buffer_open(peer, NULL, SIZE, 8, FULL_ACCESS);
+    fill(&source, 0, SIZE, 1);
+    for (int i = 0; i < TRIES; i++) {
+        struct endpoint reader = endpoint_open(NULL, .buffer_size = SIZE);
+        struct endpoint holder = endpoint_open(peer, .buffer = &source);
+        connect_pair(&reader, &holder);
+        for (uint64_t id = 0; id < 16; id++)
+            post_read(&reader, id, sge_at(&reader.buffer, 0, SIZE), remote_at(&source, 0));
+        destroy(NULL, reader.qp);
+        wipe(&reader.buffer);
+        clock_sleep(2 * MILLISECOND);
+        expect_all(reader.buffer.bytes, SIZE, BLANK_BYTE);
+    }
+}
+
+static void *resume_soon(void *peer)
+{
+    clock_sleep(SILENCE);
+    peer_resume(peer);
+    return NULL;
+}
+
+static void revoke_from_stopped_peer(revocation *revoke_access)
+{
+    struct storm storm = storm_prepare();
+    /* Only cross-memory access may make the owner wait for a stopped peer. */
+    bool may_wait = way_is("cross");
+    for (int i = 0; i < TRIES; i++) {
+        struct buffer region = register_moved(pages_open(SIZE, BLANK), SIZE);
+        if (i % 2)
+            register_moved(region.bytes, SIZE);
+        storm_start(&storm, &region, 0, SIZE);
+        peer_pause(storm.peer);
+        pthread_t waker = may_wait ? thread_start(resume_soon, storm.peer) : 0;
+        revoke_access(&storm, &region);
+        wipe(&region);
+        if (may_wait)
+            thread_join(waker);
+        peer_resume(storm.peer);
+        expect_left_alone(&storm, &region);
+    }
+}
+
+static void a_stopped_peer_wakes_to_find_the_region_gone(void)
+{
+    revoke_from_stopped_peer(deregister);
+}
+
+static void a_stopped_peer_wakes_to_find_the_qp_gone(void)
+{
+    revoke_from_stopped_peer(destroy_target);
+}
+
+/* The two storms share a region, and each has half of it. */
+static struct buffer start_two(struct storm *first, struct storm *second)
+{
+    *first = storm_prepare();
+    *second = storm_prepare();
+    struct buffer region = register_moved(pages_open(2 * SIZE, BLANK), 2 * SIZE);
+    storm_start(first, &region, 0, SIZE);
+    storm_start(second, &region, SIZE, SIZE);
+    return region;
+}
+
+static void a_stopped_peer_holds_up_no_third_party(void)
+{
+    struct storm stopped;
+    struct storm third;
+    start_two(&stopped, &third);
+    for (int i = 0; i < TRIES; i++) {
+        peer_pause(stopped.peer);
+        storm_endure(&third);
+        destroy(NULL, register_moved(pages_open(SIZE, BLANK), SIZE).mr);
+        peer_resume(stopped.peer);
+        storm_endure(&stopped);
+    }
+    storm_stop(&stopped);
+    storm_stop(&third);
+}
+
+static void a_killed_peer_holds_up_nobody(void)
+{
+    struct storm killed;
+    struct storm third;
+    struct buffer region = start_two(&killed, &third);
+    peer_kill(killed.peer);
+    destroy_target(&killed, &region);
+    storm_endure(&third);
+    storm_stop(&third);
+    destroy(NULL, region.mr);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(nothing_lands_after_deregistration),
+        DEVICE_TEST(nothing_lands_after_the_qp_is_destroyed),
+        DEVICE_TEST(nothing_lands_after_the_qp_is_reset),
+        PEER_TEST(no_read_lands_after_its_qp_is_destroyed),
+        DEVICE_TEST(a_stopped_peer_wakes_to_find_the_region_gone),
+        DEVICE_TEST(a_stopped_peer_wakes_to_find_the_qp_gone),
+        DEVICE_TEST(a_stopped_peer_holds_up_no_third_party),
+        DEVICE_TEST(a_killed_peer_holds_up_nobody),
+    };
+    return run_device_tests(tests, argc, argv);
+}

@@ -1,0 +1,139 @@
+/* Threads, signal handlers and the kernel write to pages while those move in or back. */
+#include "hazards/storm.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define HALF (128 * KIB)
+#define SIZE (2 * HALF)
+#define TRIES 30
+
+static uint8_t *zeros_open(void)
+{
+    return memset(pages_open(SIZE, BLANK), 0, SIZE);
+}
+
+static void count_on_each_page(void *half)
+{
+    for (size_t offset = 0; offset < HALF; offset += 4 * KIB)
+        ++*(volatile uint64_t *)((uint8_t *)half + offset);
+}
+
+static void expect_count(const uint8_t *half, uint64_t count)
+{
+    for (size_t offset = 0; offset < HALF; offset += 4 * KIB)
+        assert_int_equal(*(const uint64_t *)(half + offset), count);
+}
+
+/* The storm has the first half, through a region that lasts. */
+static void register_repeatedly(struct storm *storm, uint8_t *bytes)
+{
+    struct buffer lasting = buffer_register(NULL, NULL, bytes, HALF, FULL_ACCESS);
+    storm_start(storm, &lasting, 0, HALF);
+    for (int i = 0; i < 5 * TRIES; i++) {
+        destroy(NULL, buffer_register(NULL, NULL, bytes, SIZE, FULL_ACCESS).mr);
+        destroy(NULL, buffer_register(NULL, NULL, bytes + HALF, HALF, FULL_ACCESS).mr);
+    }
+    storm_stop(storm);
+}
+
+static void a_thread_writes_during_registration(void)
+{
+    struct storm storm = storm_prepare();
+    uint8_t *bytes = zeros_open();
+    struct companion writer;
+    companion_start(&writer, count_on_each_page, bytes + HALF);
+    register_repeatedly(&storm, bytes);
+    companion_stop(&writer);
+    expect_count(bytes + HALF, writer.steps);
+}
+
+static uint8_t *handler_half;
+static _Atomic uint64_t signals_handled;
+
+static void count_in_handler(int number)
+{
+    (void)number;
+    count_on_each_page(handler_half);
+    signals_handled++;
+}
+
+static void a_signal_handler_writes_during_registration(void)
+{
+    struct storm storm = storm_prepare();
+    uint8_t *bytes = zeros_open();
+    handler_half = bytes + HALF;
+    signal(SIGUSR1, count_in_handler);
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+    const struct timespec period = {.tv_nsec = 200 * MICROSECOND};
+    assert_return_code(timer_create(CLOCK_MONOTONIC, &event, &timer), errno);
+    assert_return_code(timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL), errno);
+    register_repeatedly(&storm, bytes);
+    signal(SIGUSR1, SIG_IGN);
+    assert_return_code(timer_delete(timer), errno);
+    assert_true(signals_handled > 0);
+    expect_count(handler_half, signals_handled);
+}
+
+/* The pages move in while the process is alone, and back while a thread works on the calm half. */
+static uint64_t move_back_under(struct storm *storm, uint8_t *bytes, void (*step)(void *))
+{
+    struct buffer region = register_moved(bytes, SIZE);
+    storm_start(storm, &region, 0, HALF);
+    struct companion worker;
+    companion_start(&worker, step, bytes + HALF);
+    destroy(NULL, region.mr);
+    companion_stop(&worker);
+    assert_int_equal(storm_await_error(storm), IBV_WC_REM_ACCESS_ERR);
+    assert_string_equal(permissions_at(bytes + HALF), "rw-p");
+    return worker.steps;
+}
+
+static void a_thread_writes_while_pages_move_back(void)
+{
+    struct storm storm = storm_prepare();
+    uint8_t *bytes = zeros_open();
+    uint64_t count = 0;
+    for (int i = 0; i < TRIES; i++) {
+        count += move_back_under(&storm, bytes, count_on_each_page);
+        expect_count(bytes + HALF, count);
+    }
+}
+
+static int source_file;
+
+/* The file holds a half of ones, then a half of twos. */
+static void read_from_file(void *half)
+{
+    for (uint8_t value = 1; value <= 2; value++) {
+        assert_int_equal(pread(source_file, half, HALF, (off_t)((value - 1) * HALF)), HALF);
+        expect_all(half, HALF, value);
+    }
+}
+
+static void the_kernel_writes_while_pages_move_back(void)
+{
+    struct storm storm = storm_prepare();
+    uint8_t *bytes = zeros_open();
+    source_file = memfd_create("test", MFD_CLOEXEC);
+    for (uint8_t value = 1; value <= 2; value++)
+        assert_int_equal(write(source_file, memset(bytes, value, HALF), HALF), HALF);
+    for (int i = 0; i < TRIES; i++) {
+        move_back_under(&storm, bytes, read_from_file);
+        expect_all(bytes + HALF, HALF, 2);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(a_thread_writes_during_registration),
+        DEVICE_TEST(a_signal_handler_writes_during_registration),
+        DEVICE_TEST(a_thread_writes_while_pages_move_back),
+        DEVICE_TEST(the_kernel_writes_while_pages_move_back),
+    };
+    return run_device_tests(tests, argc, argv);
+}

@@ -1,6 +1,7 @@
 #include "agent/member.h"
 
 #include "agent/door.h"
+#include "agent/sockets.h"
 #include "base/clock.h"
 #include "base/profile.h"
 #include "fabric/held.h"
@@ -63,6 +64,7 @@ void member_remove(struct member *member, enum message_kind notice)
     stop_awaiting(member);
     for (uint32_t block = 0; block < QPN_BLOCK_COUNT; block++)
         member_free_block(member, block);
+    sockets_forget(member);
     announce(member->token, notice);
 
     for (uint32_t number = 0; number < member->shares.size; number++)

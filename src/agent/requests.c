@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "agent/sockets.h"
 #include "fabric/held.h"
 #include "fabric/session.h"
 
@@ -8,7 +9,7 @@
 static int share(struct member *member, struct request *request)
 {
     uint32_t number = request->message.number;
-    if (number >= SESSION_SHARE_COUNT || request->received.count != 1)
+    if (number >= SESSION_SHARE_LIMIT || request->received.count != 1)
         return EINVAL;
     int previous = fd_table_get(&member->shares, number);
     int error = fd_table_set(&member->shares, number, request->received.fds[0]);
@@ -27,12 +28,20 @@ static int fetch(struct request *request)
 {
     const struct member *owner = member_of_block(request->message.block);
     uint32_t number = request->message.number;
-    int fd = owner && number < SESSION_SHARE_COUNT ? fd_table_get(&owner->shares, number) : -1;
+    int fd = owner && number < SESSION_SHARE_PORT ? fd_table_get(&owner->shares, number) : -1;
     if (fd < 0)
         return members_are_returning() ? ERROR_ASK_AGAIN : ENOENT;
     request->reply.token = owner->token;
     request->lent = (struct descriptors){1, {fd}};
     return 0;
+}
+
+static int claim_block(struct member *member, uint32_t block)
+{
+    int error = member_claim_block(member, block);
+    if (!error && member->is_ready && (error = sockets_update(member)) != 0)
+        member_free_block(member, block);
+    return error;
 }
 
 int request_serve(struct member *member, struct request *request)
@@ -41,11 +50,13 @@ int request_serve(struct member *member, struct request *request)
     switch (message->kind) {
     case MESSAGE_READY:
         member_set_ready(member);
-        return 0;
+        return sockets_update(member);
+    case MESSAGE_OPEN_PORT:
+        return sockets_lend(member, request);
     case MESSAGE_ABANDON:
         return 0;
     case MESSAGE_CLAIM_BLOCK:
-        return request->is_abandoned ? ECANCELED : member_claim_block(member, message->block);
+        return request->is_abandoned ? ECANCELED : claim_block(member, message->block);
     case MESSAGE_FREE_BLOCK:
         member_free_block(member, message->block);
         return 0;

@@ -21,6 +21,7 @@ enum message_kind {
     MESSAGE_WITHDRAW,
     MESSAGE_FETCH,   /* `block` and `number`. The reply has the descriptor and its owner's token. */
     MESSAGE_INQUIRE, /* Is member `token` alive? */
+    MESSAGE_OPEN_PORT, /* Port `number` on interface `block`. The reply has a socket and a vault. */
 
     /* From the agent, on the notice socket. */
     NOTICE_LEFT,

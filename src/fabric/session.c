@@ -34,6 +34,7 @@ struct session {
     struct link link;
     struct block blocks[MAX_QPN_BLOCKS_PER_PROCESS];
     struct fd_table shares;
+    struct held port, vault;
 
     /* An epoll set with the notice socket in it, which any thread can replace without waiting for
      * the service thread. */
@@ -210,6 +211,8 @@ static void forget_membership(void)
         held_close(&session.blocks[i].name);
     held_close(&session.name);
     held_close(&session.state);
+    held_close(&session.port);
+    held_close(&session.vault);
     fd_table_free(&session.shares);
     witness_forget_all();
     session.token = 0;
@@ -355,7 +358,7 @@ static int share(uint32_t number, int fd)
 
 int session_share(uint32_t number, int fd)
 {
-    if (number >= SESSION_SHARE_COUNT)
+    if (number >= SESSION_SHARE_PORT)
         return EINVAL;
     int cancel_state = enter(&session.lock);
     int error = share(number, fd);
@@ -383,6 +386,35 @@ int session_fetch(uint32_t block, uint32_t number, int *fd)
     if (!error)
         *fd = descriptors_take(&call.received, 0);
     descriptors_close(&call.received);
+    leave(&session.lock, cancel_state);
+    return error;
+}
+
+/* Both are shared from now on, which is how a successor gets them. */
+static int open_port(uint32_t interface_index, uint16_t port)
+{
+    struct call call = {
+        .request = {.kind = MESSAGE_OPEN_PORT, .block = interface_index, .number = port}};
+    int error = call_agent(&call);
+    if (!error && call.received.count != 2)
+        error = EBADMSG;
+    if (!error)
+        error = fd_table_set(&session.shares, SESSION_SHARE_VAULT, call.received.fds[1]);
+    if (!error) {
+        fd_table_set(&session.shares, SESSION_SHARE_PORT, call.received.fds[0]);
+        held_set(&session.port, descriptors_take(&call.received, 0));
+        held_set(&session.vault, descriptors_take(&call.received, 1));
+    }
+    descriptors_close(&call.received);
+    return error;
+}
+
+int session_open_port(uint32_t interface_index, uint16_t port, int *fd)
+{
+    int cancel_state = enter(&session.lock);
+    int error = session.port.is_set ? 0 : open_port(interface_index, port);
+    if (!error && (*fd = held_fd(&session.port)) < 0)
+        error = EBADF;
     leave(&session.lock, cancel_state);
     return error;
 }

@@ -14,6 +14,14 @@
 #define SESSION_SHARE_SEGMENT 0U
 #define SESSION_SHARE_COUNT 66U
 
+/* The numbers after those are the wire path's. The session itself shares the last two. */
+enum {
+    SESSION_SHARE_INBOX = SESSION_SHARE_COUNT,
+    SESSION_SHARE_PORT,
+    SESSION_SHARE_VAULT,
+    SESSION_SHARE_LIMIT,
+};
+
 /* The first user joins, starting the agent if need be. The last one leaves, which gives up every
  * block and shared descriptor. */
 int session_acquire(void);
@@ -30,3 +38,7 @@ void session_withdraw(uint32_t number);
 /* A close-on-exec copy of a descriptor shared by the owner of `block`, who need not be running.
  * ENOENT if there is no such owner or descriptor. */
 int session_fetch(uint32_t block, uint32_t number, int *fd);
+
+/* A UDP socket that receives the packets for this member's blocks; see net/group.h. The session
+ * owns it, and gives the same one each time. */
+int session_open_port(uint32_t interface_index, uint16_t port, int *fd);

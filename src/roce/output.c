@@ -2,10 +2,6 @@
 
 #include "roce/icrc.h"
 
-/* Below this, the kernel's cost for two more pieces exceeds that of a copy. */
-#define MIN_IN_PLACE 2048U
-#define BATCH_MAX_PIECES (2 * (BATCH_MAX_SIZE / MIN_IN_PLACE) + 1)
-
 static bool batch_accepts(const struct roce_output *output, const struct roce_batch *batch,
                           const struct roce_route *route, uint32_t qpn, uint32_t size)
 {

@@ -12,6 +12,10 @@
 #define OUTPUT_STAGING_SIZE (UINT64_C(192) * 1024)
 #define BATCH_MAX_SIZE (UINT16_MAX - IPV6_HEADER_SIZE - UDP_HEADER_SIZE)
 
+/* Below this, the kernel's cost for two more pieces exceeds that of a copy. */
+#define MIN_IN_PLACE 2048U
+#define BATCH_MAX_PIECES (2 * (BATCH_MAX_SIZE / MIN_IN_PLACE) + 1)
+
 /* Equally long packets for one QP. The last may be shorter. */
 struct roce_batch {
     struct roce_route route;

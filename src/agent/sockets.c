@@ -1,0 +1,182 @@
+#include "agent/sockets.h"
+
+#include "base/clock.h"
+#include "base/profile.h"
+#include "fabric/session.h"
+#include "net/group.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Lets the last member's peers be told of its end. */
+#define PORT_LINGER (200 * MILLISECOND)
+
+struct port {
+    struct list link;
+    struct group group;
+    struct member *tenants[GROUP_MAX_SOCKETS]; /* By position. The first socket is ours. */
+    unsigned tenant_count;
+    struct watch watch;
+    struct timer closing_timer;
+};
+
+static struct list ports = LIST_INITIALIZER(ports);
+
+static struct port *find_port(unsigned interface_index, unsigned number)
+{
+    list_for_each(link, &ports) {
+        struct port *port = container_of(link, struct port, link);
+        if (port->group.first.interface_index == interface_index &&
+            port->group.first.port == number)
+            return port;
+    }
+    return NULL;
+}
+
+/* Zero if it is no tenant. */
+static unsigned position_of(const struct port *port, const struct member *member)
+{
+    for (unsigned position = 1; member && position < port->group.count; position++)
+        if (port->tenants[position] == member)
+            return position;
+    return 0;
+}
+
+static struct port *port_of(const struct member *member)
+{
+    list_for_each(link, &ports) {
+        struct port *port = container_of(link, struct port, link);
+        if (position_of(port, member))
+            return port;
+    }
+    return NULL;
+}
+
+static int steer(const struct port *port)
+{
+    uint16_t positions[QPN_BLOCK_COUNT];
+    for (uint32_t block = 0; block < QPN_BLOCK_COUNT; block++)
+        positions[block] = (uint16_t)position_of(port, member_of_block(block));
+    return group_steer(&port->group, positions);
+}
+
+static void read_packets(struct watch *watch)
+{
+    static struct intake intake;
+    udp_receive(&container_of(watch, struct port, watch)->group.first, &intake);
+}
+
+static void close_if_unused(struct timer *timer)
+{
+    struct port *port = container_of(timer, struct port, closing_timer);
+    if (port->tenant_count)
+        return;
+    service_unwatch(&port->watch);
+    list_remove(&port->link);
+    group_close(&port->group);
+    free(port);
+}
+
+/* Takes over a predecessor's group if there is a vault, and makes a new one if not. */
+static int open_port(unsigned interface_index, uint16_t number, int vault, struct port **opened)
+{
+    struct port *port = calloc(1, sizeof *port);
+    if (!port)
+        return ENOMEM;
+    int error = vault >= 0 ? group_recover(&port->group, vault)
+                           : group_create(&port->group, interface_index, number);
+    if (!error) {
+        port->watch = (struct watch){.fd = port->group.first.fd, .readable = read_packets};
+        error = service_watch(&port->watch);
+        if (error)
+            group_close(&port->group);
+    }
+    if (error) {
+        free(port);
+        return error;
+    }
+    port->closing_timer.expired = close_if_unused;
+    service_arm(&port->closing_timer, clock_now() + PORT_LINGER);
+    list_append(&ports, &port->link);
+    *opened = port;
+    return 0;
+}
+
+static void move_in(struct port *port, unsigned position, struct member *member)
+{
+    port->tenants[position] = member;
+    port->tenant_count++;
+}
+
+/* While members are awaited, a socket that looks vacant may be theirs. */
+static int find_room(struct port *port, struct member *member)
+{
+    unsigned position = members_are_awaited() ? port->group.count : 1;
+    while (position < port->group.count && port->tenants[position])
+        position++;
+    int error = position == port->group.count ? group_grow(&port->group) : 0;
+    if (error)
+        return error;
+    group_flush(&port->group, position);
+    move_in(port, position, member);
+    return 0;
+}
+
+int sockets_lend(struct member *member, struct request *request)
+{
+    uint32_t interface_index = request->message.block;
+    uint32_t number = request->message.number;
+    struct port *port = find_port(interface_index, number);
+    const struct port *present = port_of(member);
+    if (!interface_index || !number || number > UINT16_MAX || (present && present != port))
+        return EINVAL;
+
+    int error = port ? 0 : open_port(interface_index, (uint16_t)number, -1, &port);
+    if (error == EBUSY && members_are_returning())
+        return ERROR_ASK_AGAIN; /* One of them may bring the vault. */
+    if (!error && !present)
+        error = find_room(port, member);
+    if (!error)
+        error = steer(port);
+    if (!error)
+        request->lent = (struct descriptors){
+            2, {port->group.sockets[position_of(port, member)], port->group.vault}};
+    return error;
+}
+
+static int take_back(struct member *member, int socket, int vault, struct port **port)
+{
+    struct udp_socket udp;
+    int error = udp_describe(&udp, socket);
+    if (!error && !(*port = find_port(udp.interface_index, udp.port)))
+        error = open_port(udp.interface_index, udp.port, vault, port);
+    if (error)
+        return error;
+    int position = group_position_of(&(*port)->group, socket);
+    if (position <= 0 || (*port)->tenants[position])
+        return EINVAL;
+    move_in(*port, (unsigned)position, member);
+    return 0;
+}
+
+int sockets_update(struct member *member)
+{
+    struct port *port = port_of(member);
+    int socket = fd_table_get(&member->shares, SESSION_SHARE_PORT);
+    int vault = fd_table_get(&member->shares, SESSION_SHARE_VAULT);
+    int error = !port && socket >= 0 && vault >= 0 ? take_back(member, socket, vault, &port) : 0;
+    return !error && port ? steer(port) : error;
+}
+
+void sockets_forget(struct member *member)
+{
+    struct port *port = port_of(member);
+    if (!port)
+        return;
+    port->tenants[position_of(port, member)] = NULL;
+    steer(port);
+    if (--port->tenant_count == 0) {
+        service_cancel(&port->closing_timer);
+        service_arm(&port->closing_timer, clock_now() + PORT_LINGER);
+    }
+}

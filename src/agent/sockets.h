@@ -1,0 +1,14 @@
+/* The UDP ports of the members that use --net: one group of sockets for each interface and port,
+ * with a socket lent to each member and its QP blocks steered there. Calls return 0 or an errno
+ * value. */
+#pragma once
+
+#include "agent/requests.h"
+
+/* Serves MESSAGE_OPEN_PORT. */
+int sockets_lend(struct member *member, struct request *request);
+
+/* After a member has claimed a block, or has repeated its claims to us as a successor. */
+int sockets_update(struct member *member);
+
+void sockets_forget(struct member *member);

@@ -1,0 +1,1 @@
+nonic_layer(net USES roce fabric base)

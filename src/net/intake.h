@@ -1,0 +1,28 @@
+/* The datagrams that one system call brought in. */
+#pragma once
+
+#include "base/compiler.h"
+#include "roce/route.h"
+
+#define INTAKE_DEPTH 8U
+#define INTAKE_BUFFER_SIZE 65536U
+
+struct received {
+    struct roce_route route; /* From the sender to us. */
+    uint32_t size;
+    uint32_t segment_size; /* Zero for a single packet. */
+};
+
+struct intake {
+    unsigned count;
+    bool was_filled; /* So more may be waiting. */
+    struct received datagrams[INTAKE_DEPTH];
+    CACHE_ALIGNED uint8_t buffers[INTAKE_DEPTH][INTAKE_BUFFER_SIZE];
+};
+
+/* How many to ask for next. Long trains come one at a time: each is then still in the cache when
+ * it is checked, and its ACK does not wait for the next to be copied. */
+static inline unsigned intake_appetite(const struct intake *intake)
+{
+    return intake->datagrams[0].size > INTAKE_BUFFER_SIZE / 4 ? 1 : INTAKE_DEPTH;
+}

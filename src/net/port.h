@@ -1,0 +1,29 @@
+/* This process's share of the UDP port: the socket on which its QPs' packets arrive, and the ones
+ * from which they leave. The caller holds the session, and serialises the calls. */
+#pragma once
+
+#include "base/profile.h"
+#include "net/udp.h"
+
+/* A receiving adapter merges packets that have the same source port, and the merged train reaches
+ * only one process. So each block of destination QPs gets a source port of its own, while they
+ * last. Beyond that a merge is unlikely, and costs a retransmission. */
+#define PORT_LANES 32U
+
+struct port {
+    struct udp_socket shared;
+    unsigned lane_count, next_lane;
+    struct udp_socket lanes[PORT_LANES];
+    uint8_t lane_of_block[QPN_BLOCK_COUNT]; /* One more than its index. */
+};
+
+/* Makes this process a user of the port for the rest of its session, which owns the socket.
+ * Returns 0, or an errno value after a message. */
+int port_join(const char *interface, uint16_t number, int *socket);
+
+/* The same, and prepares to send. */
+int port_open(struct port *port, const char *interface, uint16_t number);
+void port_close(struct port *port);
+
+/* The socket that sends to this QP, always the same one. */
+struct udp_socket *port_lane(struct port *port, uint32_t destination_qpn);

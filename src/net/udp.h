@@ -1,0 +1,34 @@
+/* UDP sockets that carry RoCEv2 on one interface, over IPv4 and IPv6 at once. No call is a
+ * cancellation point. */
+#pragma once
+
+#include "net/intake.h"
+#include "roce/output.h"
+
+/* What every kernel with UDP_SEGMENT allows. */
+#define UDP_MAX_SEGMENTS 64U
+#define DEFAULT_HOP_LIMIT 64U
+
+struct udp_socket {
+    int fd;
+    unsigned interface_index;
+    uint16_t port;
+    bool has_ipv6;
+    bool can_segment; /* Cleared for good when the kernel or the interface refuses. */
+};
+
+enum udp_role {
+    UDP_SHARED, /* Receives, on a port that it shares with its like. */
+    UDP_ALONE,  /* Only sends. Port 0 is any free one. */
+};
+
+/* These return 0 or an errno value. */
+int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role);
+int udp_describe(struct udp_socket *udp, int fd);
+
+/* Each route's source port is the socket's. Waits briefly if the interface is busy. Returns how
+ * many packets could not be sent, and then leaves the last reason in errno. */
+unsigned udp_send(struct udp_socket *udp, const struct roce_batch *batches, unsigned count);
+
+/* Never waits. Returns intake->count. */
+unsigned udp_receive(const struct udp_socket *udp, struct intake *intake);

@@ -1,0 +1,91 @@
+#include "fabric/held.h"
+#include "net/sockets.h"
+#include "net/udp.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <netinet/udp.h>
+#include <sys/time.h>
+
+/* An interface that takes nothing for this long, as when a neighbour is silent, loses packets. */
+#define SEND_PATIENCE_US 10000
+
+/* "Don't fragment" on an unconnected socket is what makes the IP ID predictable. */
+static bool prepare_to_send(int fd, bool has_ipv6)
+{
+    struct timeval patience = {.tv_usec = SEND_PATIENCE_US};
+    return set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) &&
+           set_option(fd, SOL_IP, IP_TTL, DEFAULT_HOP_LIMIT) &&
+           set_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER_SIZE) &&
+           setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+           (!has_ipv6 || (set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0) &&
+                          set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) &&
+                          set_option(fd, SOL_IPV6, IPV6_UNICAST_HOPS, DEFAULT_HOP_LIMIT)));
+}
+
+static bool prepare_to_receive(int fd, bool has_ipv6)
+{
+    set_option(fd, SOL_UDP, UDP_GRO, 1); /* Without it, packets come one by one. */
+    if (!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
+        !set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER_SIZE) ||
+        !set_option(fd, SOL_IP, IP_RECVTOS, 1) || !set_option(fd, SOL_IP, IP_RECVTTL, 1))
+        return false;
+    if (!has_ipv6)
+        return set_option(fd, SOL_IP, IP_PKTINFO, 1);
+    /* RoCE leaves the UDP checksum zero over IPv6 too. */
+    return set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1) &&
+           set_option(fd, SOL_IPV6, IPV6_RECVPKTINFO, 1) &&
+           set_option(fd, SOL_IPV6, IPV6_RECVTCLASS, 1) &&
+           set_option(fd, SOL_IPV6, IPV6_RECVHOPLIMIT, 1);
+}
+
+static bool refuse_to_receive(int fd)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog program = {1, &drop};
+    return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0 ||
+           set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+}
+
+static bool bind_to(int fd, bool has_ipv6, unsigned interface_index, uint16_t port)
+{
+    struct sockaddr_in6 any6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    struct sockaddr_in any4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    if (!set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface_index))
+        return false;
+    return (has_ipv6 ? bind(fd, (struct sockaddr *)&any6, sizeof any6)
+                     : bind(fd, (struct sockaddr *)&any4, sizeof any4)) == 0;
+}
+
+int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role)
+{
+    int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool has_ipv6 = fd >= 0;
+    if (!has_ipv6 && errno == EAFNOSUPPORT)
+        fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_ready =
+        fd >= 0 && prepare_to_send(fd, has_ipv6) &&
+        (role == UDP_SHARED ? prepare_to_receive(fd, has_ipv6) : refuse_to_receive(fd)) &&
+        bind_to(fd, has_ipv6, interface_index, port);
+    int error = is_ready ? udp_describe(udp, fd) : errno;
+    if (error)
+        close_quietly(fd);
+    return error;
+}
+
+int udp_describe(struct udp_socket *udp, int fd)
+{
+    struct sockaddr_in6 address = {0}; /* Both families keep the port in the same place. */
+    socklen_t address_size = sizeof address;
+    int interface_index = 0;
+    socklen_t index_size = sizeof interface_index;
+    if (getsockname(fd, (struct sockaddr *)&address, &address_size) != 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &interface_index, &index_size) != 0)
+        return errno;
+    *udp = (struct udp_socket){.fd = fd,
+                               .interface_index = (unsigned)interface_index,
+                               .port = ntohs(address.sin6_port),
+                               .has_ipv6 = address.sin6_family == AF_INET6,
+                               .can_segment = set_option(fd, SOL_UDP, UDP_SEGMENT, 0)};
+    return 0;
+}

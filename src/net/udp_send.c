@@ -1,0 +1,137 @@
+#include "base/profile.h"
+#include "net/sockets.h"
+#include "net/udp.h"
+#include "roce/icrc.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+
+#define MESSAGES_PER_CALL 16U
+
+/* All that a message needs besides its bytes. */
+struct envelope {
+    union {
+        struct sockaddr_in ipv4;
+        struct sockaddr_in6 ipv6;
+    } to;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+                                          3 * CMSG_SPACE(sizeof(int))];
+};
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+    char *at = (char *)message->msg_control + message->msg_controllen;
+    struct cmsghdr header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+    memset(at, 0, CMSG_SPACE(size));
+    memcpy(at, &header, sizeof header);
+    memcpy(at + CMSG_LEN(0), value, size);
+    message->msg_controllen += CMSG_SPACE(size);
+}
+
+/* An IPv6 socket takes an IPv4 address as it is. */
+static void address(struct msghdr *message, struct envelope *envelope, const struct udp_socket *udp,
+                    const struct roce_route *route)
+{
+    bool is_ipv4 = route_is_ipv4(route);
+    *message = (struct msghdr){.msg_name = &envelope->to, .msg_control = envelope->control};
+    if (is_ipv4) {
+        envelope->to.ipv4 = (struct sockaddr_in){.sin_family = AF_INET,
+                                                 .sin_port = htons(route->destination_port),
+                                                 .sin_addr = {route->destination.s6_addr32[3]}};
+        message->msg_namelen = sizeof envelope->to.ipv4;
+        struct in_pktinfo from = {.ipi_spec_dst = {route->source.s6_addr32[3]}};
+        add_control(message, SOL_IP, IP_PKTINFO, &from, sizeof from);
+    } else {
+        envelope->to.ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
+                                                  .sin6_port = htons(route->destination_port),
+                                                  .sin6_addr = route->destination,
+                                                  .sin6_scope_id = udp->interface_index};
+        message->msg_namelen = sizeof envelope->to.ipv6;
+        struct in6_pktinfo from = {route->source, udp->interface_index};
+        add_control(message, SOL_IPV6, IPV6_PKTINFO, &from, sizeof from);
+    }
+
+    int level = is_ipv4 ? SOL_IP : SOL_IPV6;
+    int traffic_class = route->traffic_class;
+    int hop_limit = route->hop_limit;
+    if (traffic_class)
+        add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
+    if (hop_limit && hop_limit != DEFAULT_HOP_LIMIT)
+        add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
+}
+
+static void wrap(struct msghdr *message, struct envelope *envelope, const struct udp_socket *udp,
+                 const struct roce_batch *batch)
+{
+    address(message, envelope, udp, &batch->route);
+    message->msg_iov = batch->pieces;
+    message->msg_iovlen = batch->piece_count;
+    uint16_t segment_size = (uint16_t)batch->segment_size;
+    if (batch->segment_count > 1)
+        add_control(message, SOL_UDP, UDP_SEGMENT, &segment_size, sizeof segment_size);
+}
+
+/* A packet that travels alone has the IP ID 0, and so another ICRC. Returns how many were lost. */
+static COLD unsigned send_singly(const struct udp_socket *udp, const struct roce_batch *batch)
+{
+    uint8_t packet[ROCE_MAX_HEADERS + MAX_MTU_BYTES + ICRC_SIZE];
+    struct iovec whole = {packet, 0};
+    struct envelope envelope;
+    struct msghdr message;
+    address(&message, &envelope, udp, &batch->route);
+    message.msg_iov = &whole;
+    message.msg_iovlen = 1;
+
+    struct span rest = {batch->pieces, 0};
+    for (uint32_t sent = 0; sent < batch->segment_count; sent++) {
+        whole.iov_len = min_u64(batch->segment_size, batch->size - sent * batch->segment_size);
+        span_read(&rest, packet, whole.iov_len);
+        icrc_sign(&batch->route, 0, packet, whole.iov_len);
+        if (send_message(udp->fd, &message, 0) < 0)
+            return batch->segment_count - sent;
+    }
+    return 0;
+}
+
+/* The errors that mean "no segmentation here" have other causes too, so only success tells. */
+static COLD unsigned salvage(struct udp_socket *udp, const struct roce_batch *batch)
+{
+    if (batch->segment_count == 1 || (errno != EIO && errno != EINVAL && errno != EOPNOTSUPP))
+        return batch->segment_count;
+    unsigned lost = send_singly(udp, batch);
+    if (!lost)
+        udp->can_segment = false;
+    return lost;
+}
+
+/* Returns how many batches went before the first that failed. */
+static unsigned send_some(const struct udp_socket *udp, const struct roce_batch *batches,
+                          unsigned count)
+{
+    struct mmsghdr messages[MESSAGES_PER_CALL];
+    struct envelope envelopes[MESSAGES_PER_CALL];
+    for (unsigned i = 0; i < count; i++)
+        wrap(&messages[i].msg_hdr, &envelopes[i], udp, &batches[i]);
+    long sent;
+    do
+        sent = syscall(SYS_sendmmsg, udp->fd, messages, count, MSG_NOSIGNAL);
+    while (sent < 0 && errno == EINTR);
+    return sent > 0 ? (unsigned)sent : 0;
+}
+
+unsigned udp_send(struct udp_socket *udp, const struct roce_batch *batches, unsigned count)
+{
+    unsigned lost = 0;
+    for (unsigned done = 0; done < count;) {
+        if (unlikely(!udp->can_segment && batches[done].segment_count > 1)) {
+            lost += send_singly(udp, &batches[done++]);
+            continue;
+        }
+        unsigned sent =
+            send_some(udp, batches + done, (unsigned)min_u64(count - done, MESSAGES_PER_CALL));
+        done += sent;
+        if (unlikely(!sent))
+            lost += salvage(udp, &batches[done++]);
+    }
+    return lost;
+}

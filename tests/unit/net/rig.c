@@ -1,0 +1,154 @@
+#include "unit/net/rig.h"
+
+#include "base/profile.h"
+#include "roce/train.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#define PATIENCE_MS 10000
+
+struct intake rig_intake;
+static int namespaces[2];
+
+static bool write_file(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
+    close(fd);
+    return written;
+}
+
+static bool become_root_of_new_namespace(void)
+{
+    char user[32];
+    char group[32];
+    snprintf(user, sizeof user, "0 %u 1", geteuid());
+    snprintf(group, sizeof group, "0 %u 1", getegid());
+    return unshare(CLONE_NEWUSER) == 0 && write_file("/proc/self/uid_map", user) &&
+           write_file("/proc/self/setgroups", "deny") && write_file("/proc/self/gid_map", group);
+}
+
+bool run_on(enum host host, const char *script)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        if (setns(namespaces[host], CLONE_NEWNET) == 0)
+            execlp("sh", "sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; eval \"$0\"", script, NULL);
+        _exit(1);
+    }
+    int status = 1;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+static bool configure(enum host host)
+{
+    char script[256];
+    snprintf(script, sizeof script,
+             "ip address add 192.0.2.%u/24 dev eth0;"
+             "ip address add 2001:db8::%u/64 dev eth0 nodad; ip link set eth0 mtu %d up",
+             host + 1, host + 1, INTERFACE_MTU);
+    return run_on(host, script);
+}
+
+bool hosts_create(void)
+{
+    bool created = become_root_of_new_namespace();
+    for (enum host host = NEAR; created && host <= FAR; host++)
+        created = unshare(CLONE_NEWNET) == 0 &&
+                  (namespaces[host] = open("/proc/self/ns/net", O_RDONLY)) >= 0;
+    if (!created) {
+        printf("skipped: no network namespaces (%s)\n", strerror(errno));
+        return false;
+    }
+    char script[256];
+    snprintf(script, sizeof script,
+             "ip link add eth0 type veth peer name eth0 netns /proc/self/fd/%d", namespaces[NEAR]);
+    hosts_enter(NEAR);
+    if (run_on(FAR, script) && configure(FAR) && configure(NEAR))
+        return true;
+    printf("skipped: cannot join network namespaces with a veth pair\n");
+    return false;
+}
+
+void hosts_enter(enum host host)
+{
+    assert_int_equal(setns(namespaces[host], CLONE_NEWNET), 0);
+}
+
+struct udp_socket open_on(enum host host, uint16_t port, enum udp_role role)
+{
+    struct udp_socket udp;
+    hosts_enter(host);
+    assert_int_equal(udp_open(&udp, if_nametoindex(INTERFACE), port, role), 0);
+    hosts_enter(NEAR);
+    return udp;
+}
+
+struct roce_route route_from(const struct udp_socket *udp, bool ipv6)
+{
+    struct roce_route route = {.source_port = udp->port, .destination_port = ROCE_PORT};
+    inet_pton(AF_INET6, ipv6 ? "2001:db8::2" : "::ffff:192.0.2.2", &route.source);
+    inet_pton(AF_INET6, ipv6 ? "2001:db8::1" : "::ffff:192.0.2.1", &route.destination);
+    return route;
+}
+
+const struct roce_output *make_packets(const struct roce_route *route, uint32_t qpn, unsigned count,
+                                       uint32_t payload_length)
+{
+    static struct roce_output output;
+    static uint8_t payloads[128][MAX_MTU_BYTES];
+    assert_true(count <= ARRAY_SIZE(payloads));
+    output.max_batches = OUTPUT_MAX_BATCHES;
+    output.max_segments = UDP_MAX_SEGMENTS;
+    output.in_place = true;
+    roce_output_clear(&output);
+    for (uint32_t psn = 0; psn < count; psn++) {
+        struct roce_packet packet = {.opcode = ROCE_SEND_ONLY,
+                                     .pkey = DEVICE_PKEY,
+                                     .destination_qpn = qpn,
+                                     .psn = psn,
+                                     .payload_length = payload_length >> (psn + 1 == count)};
+        for (uint32_t i = 0; i < payload_length; i++)
+            payloads[psn][i] = (uint8_t)(psn + i);
+        struct iovec piece = {payloads[psn], payload_length};
+        assert_true(roce_output_add(&output, route, &packet, &(struct span){&piece, 0}, true));
+    }
+    return &output;
+}
+
+void check_packets(const struct intake *intake, uint32_t qpn, unsigned *seen)
+{
+    struct roce_counters counters = {0};
+    for (unsigned i = 0; i < intake->count; i++) {
+        const struct received *datagram = &intake->datagrams[i];
+        struct roce_train train = {.route = datagram->route};
+        roce_train_start(&train, intake->buffers[i], datagram->size, datagram->segment_size);
+        for (struct roce_packet packet; roce_train_next(&train, &packet, &counters); ++*seen) {
+            assert_int_equal(packet.destination_qpn, qpn);
+            assert_int_equal(packet.psn, *seen);
+            for (uint32_t at = 0; at < packet.payload_length; at++)
+                assert_int_equal(packet.payload[at], (uint8_t)(packet.psn + at));
+        }
+    }
+    assert_int_equal(counters.dropped_malformed + counters.dropped_icrc, 0);
+}
+
+unsigned expect_packets(const struct udp_socket *udp, uint32_t qpn, unsigned count)
+{
+    unsigned datagrams = 0;
+    unsigned seen = 0;
+    while (seen < count) {
+        assert_int_equal(poll(&(struct pollfd){udp->fd, POLLIN, 0}, 1, PATIENCE_MS), 1);
+        datagrams += udp_receive(udp, &rig_intake);
+        check_packets(&rig_intake, qpn, &seen);
+    }
+    assert_int_equal(seen, count);
+    return datagrams;
+}

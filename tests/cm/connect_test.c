@@ -204,8 +204,10 @@ static void a_client_that_gives_up_rejects_its_request(struct peer *peer)
     connection_request(&link, USUAL_PARAMETERS);
     destroy(NULL, link.client.qp);
     destroy(NULL, link.active.id);
-    next_cm_event(link.passive, RDMA_CM_EVENT_REJECTED);
-    assert_int_not_equal(try_accept(link.passive, USUAL_PARAMETERS), 0);
+    /* Linux reports nothing for an id that has not been accepted, and then fails the call. */
+    if (try_accept(link.passive, USUAL_PARAMETERS) == 0)
+        next_cm_event(link.passive, RDMA_CM_EVENT_REJECTED);
+    connection_complete(&link, NULL, LOOPBACK);
 }
 
 static void a_connection_outlives_its_listener(struct peer *peer)

@@ -107,6 +107,7 @@ static _Noreturn void connect_and_exit(struct peer *server, int line)
     _exit(EXIT_SUCCESS);
 }
 
+/* Linux would wait for the child, which cannot use the connection. */
 static void an_exit_disconnects_though_a_child_lives(struct peer *peer)
 {
     int line[2];

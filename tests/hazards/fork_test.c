@@ -23,8 +23,9 @@ struct scene {
 static struct scene scene_open(void)
 {
     struct scene scene = {.storm = storm_prepare()};
-    scene.region = register_moved(pages_open(2 * HALF, 1), 2 * HALF);
-    scene.calm = scene.region.bytes + HALF;
+    scene.calm = pages_open(2 * HALF, BLANK) + HALF;
+    pattern_fill(scene.calm, HALF, 1);
+    scene.region = register_moved(scene.calm - HALF, 2 * HALF);
     storm_start(&scene.storm, &scene.region, 0, HALF);
     return scene;
 }

@@ -30,7 +30,7 @@ static struct roce_batch *find_batch(struct roce_output *output, const struct ro
     return fresh;
 }
 
-static void append(struct roce_output *output, struct roce_batch *batch, uint8_t *bytes,
+static void append(struct roce_output *output, struct roce_batch *batch, void *bytes,
                    size_t length)
 {
     struct iovec *fresh = &batch->pieces[batch->piece_count];

@@ -129,7 +129,7 @@ static void bad_requests_are_refused(void **state)
     static const struct {
         unsigned opcode;
         uint32_t payload, length;
-        int64_t offset;
+        int32_t offset;
         unsigned syndrome;
     } cases[] = {
         {ROCE_WRITE_ONLY, 16, 8, 0, NAK_INVALID_REQUEST},

@@ -84,6 +84,12 @@ void device_close(void)
     context = NULL;
 }
 
+void device_forget(void)
+{
+    newest = NULL;
+    context = NULL;
+}
+
 #define DEFINE_DESTRUCTOR(name, verb) \
     int name(void *object)            \
     {                                 \

@@ -19,6 +19,8 @@ enum ibv_mtu active_mtu(void);
 bool device_is_open(void);
 /* Destroys what is owned, newest first, and closes the device. The harness calls this. */
 void device_close(void);
+/* For a forked child: leaves the parent's objects alone, and opens the device anew on next use. */
+void device_forget(void);
 
 /* Checks that a verbs object was created, and has it destroyed when the test ends. Thread-safe. */
 /* clang-format off */

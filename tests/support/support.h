@@ -28,4 +28,5 @@
 #include "support/endpoint.h"
 #include "support/harness.h"
 #include "support/peer.h"
+#include "support/stream.h"
 #include "support/traffic.h"

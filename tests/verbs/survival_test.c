@@ -96,7 +96,7 @@ static void leave_a_child_behind(void *argument)
     _exit(EXIT_SUCCESS);
 }
 
-/* The child holds the descriptors and mappings of its parent. */
+/* The child holds its descriptors and mappings. On Linux that keeps the QP alive. */
 static void a_child_does_not_keep_its_dead_parent_answering(struct peer *peer)
 {
     struct endpoint a, b;

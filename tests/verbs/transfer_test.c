@@ -270,6 +270,37 @@ static void a_send_announces_the_writes_before_it(struct peer *peer)
     }
 }
 
+#define BULK (256 * KIB)
+
+/* Each buffer has three parts: its own data, what the other end writes, and what it reads. */
+static void exchange(void *argument)
+{
+    const struct endpoint *ends = argument;
+    const struct buffer *near = &ends[0].buffer, *far = &ends[1].buffer;
+    for (uint64_t id = 0; id < DEFAULT_DEPTH; id += 2) {
+        post_read(ends, id, sge_at(near, 2 * BULK, BULK), remote_at(far, 0));
+        post_write(ends, id + 1, sge_at(near, 0, BULK), remote_at(far, BULK));
+    }
+    for (uint64_t id = 0; id < DEFAULT_DEPTH; id++)
+        expect_send(ends, id, IBV_WC_SUCCESS);
+}
+
+static void both_ends_may_flood_each_other(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_alike(&a, &b, peer, .buffer_size = 3 * BULK);
+    fill(&a.buffer, 0, BULK, 1);
+    fill(&b.buffer, 0, BULK, 2);
+    struct endpoint from_a[] = {a, b}, from_b[] = {b, a};
+    peer_begin(peer, exchange, from_b, sizeof from_b);
+    exchange(from_a);
+    peer_finish(peer, from_b, sizeof from_b);
+    for (size_t part = 1; part <= 2; part++) {
+        expect_pattern(&a.buffer, part * BULK, BULK, 2);
+        expect_pattern(&b.buffer, part * BULK, BULK, 1);
+    }
+}
+
 struct watch {
     uint8_t *bytes;
     size_t length;
@@ -340,6 +371,7 @@ int main(int argc, char **argv)
         PAIR_TEST(lists_gather_and_scatter),
         PAIR_TEST(more_reads_may_be_posted_than_may_be_outstanding),
         PAIR_TEST(a_send_announces_the_writes_before_it),
+        PEER_TEST(both_ends_may_flood_each_other),
         PEER_TEST(the_last_byte_of_a_write_lands_last),
         PEER_TEST(work_proceeds_while_nobody_polls),
     };

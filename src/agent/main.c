@@ -1,5 +1,6 @@
 /* nonic-agent: what the kernel would do for the programs of one fabric. The library starts it
  * with a listening socket. All its work is done in callbacks on the service thread. */
+#include "agent/cm_service.h"
 #include "agent/door.h"
 #include "agent/member.h"
 #include "base/log.h"
@@ -45,6 +46,7 @@ static void reset_signals(void)
 {
     for (int number = 1; number < NSIG; number++)
         (void)signal(number, SIG_DFL);
+    (void)signal(SIGXFSZ, SIG_IGN); /* A state file may outgrow an inherited limit. */
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -60,6 +62,7 @@ static void reset_affinity(void)
 
 static void start(void *fabric)
 {
+    cm_service_start();
     members_start(fabric);
     door_open(AGENT_LISTENER_FD);
 }

@@ -1,5 +1,6 @@
 #include "agent/member.h"
 
+#include "agent/cm_service.h"
 #include "agent/door.h"
 #include "agent/sockets.h"
 #include "base/clock.h"
@@ -66,6 +67,7 @@ void member_remove(struct member *member, enum message_kind notice)
         member_free_block(member, block);
     sockets_forget(member);
     announce(member->token, notice);
+    cm_service_dismiss(member);
 
     for (uint32_t number = 0; number < member->shares.size; number++)
         close_quietly(fd_table_get(&member->shares, number));
@@ -122,7 +124,7 @@ static void probe_ended(struct watch *watch)
         member_remove(member, NOTICE_DIED);
 }
 
-static struct member *lookup(uint64_t token)
+struct member *member_lookup(uint64_t token)
 {
     list_for_each(link, &roster.members) {
         struct member *member = container_of(link, struct member, link);
@@ -146,13 +148,14 @@ static struct member *create(uint64_t token)
         .thread = {.fd = -1, .readable = thread_ended},
         .exec_timer.expired = exec_assumed,
     };
+    cm_ids_init(&member->ids);
     list_append(&roster.members, &member->link);
     return member;
 }
 
 struct member *member_find(uint64_t token)
 {
-    struct member *member = lookup(token);
+    struct member *member = member_lookup(token);
     if (member || !(member = create(token)))
         return member;
     if (!probe(member)) {
@@ -191,7 +194,7 @@ bool members_are_returning(void)
 int member_admit(struct client *client, uint64_t token, struct descriptors *hello,
                  struct member **admitted)
 {
-    struct member *member = lookup(token);
+    struct member *member = member_lookup(token);
     if (!token || hello->count <= HELLO_NOTICES)
         return EINVAL;
     if (member && member->client)
@@ -204,6 +207,7 @@ int member_admit(struct client *client, uint64_t token, struct descriptors *hell
     stop_watching(&member->probe);
     start_watching(&member->process, descriptors_take(hello, HELLO_PROCESS));
     start_watching(&member->thread, descriptors_take(hello, HELLO_THREAD));
+    cm_service_restore(member);
     *admitted = member;
     return 0;
 }

@@ -3,6 +3,7 @@
  * process cannot do. */
 #pragma once
 
+#include "agent/cm_ids.h"
 #include "base/list.h"
 #include "base/service.h"
 #include "fabric/fd_table.h"
@@ -20,6 +21,7 @@ struct member {
     int state_fd;
     int notice_fd;
     struct fd_table shares;
+    struct cm_ids ids;
 
     struct watch probe; /* A connection to its name, while there is no client. */
     struct watch process;
@@ -39,6 +41,9 @@ int member_admit(struct client *client, uint64_t token, struct descriptors *hell
                  struct member **admitted);
 void member_set_ready(struct member *member);
 void member_remove(struct member *member, enum message_kind notice);
+
+/* NULL if it is unknown. */
+struct member *member_lookup(uint64_t token);
 
 /* NULL if it is dead. One that lives and was unknown is awaited from now on. */
 struct member *member_find(uint64_t token);

@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "agent/cm_service.h"
 #include "agent/sockets.h"
 #include "fabric/held.h"
 #include "fabric/session.h"
@@ -69,6 +70,10 @@ int request_serve(struct member *member, struct request *request)
         return fetch(request);
     case MESSAGE_INQUIRE:
         return member_find(message->token) ? 0 : ESRCH;
+    case MESSAGE_CM:
+        return request->is_abandoned ? ECANCELED : cm_service_serve(member, request);
+    case MESSAGE_CM_DESTROY:
+        return cm_service_serve(member, request);
     default:
         return EINVAL;
     }

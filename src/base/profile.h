@@ -10,6 +10,7 @@
 #define DEVICE_GUID UINT64_C(0x026e6ffffe6e6963)
 #define DEVICE_PORT 1
 #define DEVICE_PKEY 0xffff
+#define DEVICE_ACK_DELAY 15 /* 134 ms */
 
 /* QP numbers are handed to processes in blocks. The first and last block are never handed out,
  * as they hold the management and multicast numbers. */

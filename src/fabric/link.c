@@ -16,7 +16,7 @@
 static bool gives_something_up(const struct message *request)
 {
     return request->kind == MESSAGE_LEAVE || request->kind == MESSAGE_FREE_BLOCK ||
-           request->kind == MESSAGE_WITHDRAW;
+           request->kind == MESSAGE_WITHDRAW || request->kind == MESSAGE_CM_DESTROY;
 }
 
 static int await_reply(int socket, struct call *call, struct patience *patience)

@@ -11,11 +11,29 @@ union control {
     char space[CMSG_SPACE(sizeof(int) * HELLO_DESCRIPTORS)];
 };
 
+static size_t length_of(const struct message *message)
+{
+    return offsetof(struct message, body) + message->body_size;
+}
+
+void message_set_body(struct message *message, const void *body, size_t size)
+{
+    memcpy(message->body, body, size);
+    message->body_size = (uint32_t)size;
+}
+
+bool message_get_body(const struct message *message, void *body, size_t size)
+{
+    if (message->body_size == size)
+        memcpy(body, message->body, size);
+    return message->body_size == size;
+}
+
 int message_send(int socket, const struct message *message, const struct descriptors *attached)
 {
     struct message stamped = *message;
     stamped.version = PROTOCOL_VERSION;
-    struct iovec data = {.iov_base = &stamped, .iov_len = sizeof(stamped)};
+    struct iovec data = {.iov_base = &stamped, .iov_len = length_of(message)};
     struct msghdr packet = {.msg_iov = &data, .msg_iovlen = 1};
     union control control;
     if (attached && attached->count) {
@@ -38,7 +56,7 @@ static int check(const struct message *message, size_t length, int flags)
         return ECONNRESET;
     if (length >= sizeof(message->version) && message->version != PROTOCOL_VERSION)
         return EPROTO;
-    if (length != sizeof(*message) || flags & MSG_TRUNC)
+    if (length < offsetof(struct message, body) || length != length_of(message) || flags & MSG_TRUNC)
         return EBADMSG;
     return flags & MSG_CTRUNC ? EMFILE : 0;
 }

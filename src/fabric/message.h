@@ -4,10 +4,18 @@
 
 #include "fabric/protocol.h"
 
+#include <stdbool.h>
+#include <stddef.h>
+
 struct descriptors {
     unsigned count;
     int fds[HELLO_DESCRIPTORS];
 };
+
+void message_set_body(struct message *message, const void *body, size_t size);
+
+/* False if the body has another size. */
+bool message_get_body(const struct message *message, void *body, size_t size);
 
 /* Never blocks. `attached` may be NULL. */
 int message_send(int socket, const struct message *message, const struct descriptors *attached);

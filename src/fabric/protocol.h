@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-/* Covers the messages and the layout of a member's state file. */
-#define PROTOCOL_VERSION 1U
+/* Covers the messages, their bodies and the layout of a member's state file. */
+#define PROTOCOL_VERSION 2U
 
 /* The agent inherits its listening socket under this number. */
 #define AGENT_LISTENER_FD 3
@@ -22,10 +22,13 @@ enum message_kind {
     MESSAGE_FETCH,   /* `block` and `number`. The reply has the descriptor and its owner's token. */
     MESSAGE_INQUIRE, /* Is member `token` alive? */
     MESSAGE_OPEN_PORT, /* Port `number` on interface `block`. The reply has a socket and a vault. */
+    MESSAGE_CM,      /* This and the next have a body (see cm/commands.h), as has the reply. */
+    MESSAGE_CM_DESTROY,
 
     /* From the agent, on the notice socket. */
     NOTICE_LEFT,
     NOTICE_DIED,
+    NOTICE_CM,
 };
 
 /* The pidfds are left off where the kernel has none. */
@@ -40,6 +43,8 @@ enum hello_descriptor {
 /* A successor's answer while it waits for the other members to come back. */
 #define ERROR_ASK_AGAIN ERESTART
 
+#define MESSAGE_BODY_MAX 320U
+
 struct message {
     uint32_t version; /* First in every version. */
     uint32_t kind;
@@ -48,5 +53,6 @@ struct message {
     uint32_t block;
     uint32_t number;
     int32_t error;
-    uint32_t reserved;
+    uint32_t body_size; /* Only so much of the body travels. */
+    uint8_t body[MESSAGE_BODY_MAX];
 };

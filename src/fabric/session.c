@@ -35,6 +35,7 @@ struct session {
     struct block blocks[MAX_QPN_BLOCKS_PER_PROCESS];
     struct fd_table shares;
     struct held port, vault;
+    void (*cm_handler)(const struct message *notice);
 
     /* An epoll set with the notice socket in it, which any thread can replace without waiting for
      * the service thread. */
@@ -172,30 +173,36 @@ static int call_agent(struct call *call)
     return error;
 }
 
-/* Returns false if the agent is gone. */
-static bool read_notices(void)
+/* False if none is waiting. Finds a successor if the agent is gone. */
+static bool read_notice(struct message *notice)
 {
-    for (;;) {
-        struct message notice;
-        struct descriptors attached;
-        int error = message_receive(held_fd(&session.link.notices), &notice, &attached);
-        if (error)
-            return error == EAGAIN;
+    struct descriptors attached;
+    int error = message_receive(held_fd(&session.link.notices), notice, &attached);
+    if (!error) {
         descriptors_close(&attached);
-        witness_forget(notice.token, notice.kind == NOTICE_DIED);
+        if (notice->kind != NOTICE_CM)
+            witness_forget(notice->token, notice->kind == NOTICE_DIED);
+        return true;
     }
+    if (error != EAGAIN) {
+        struct patience patience = patience_of(AGENT_TIMEOUT);
+        error = reconnect(&patience);
+        if (error && error != EBADF)
+            service_arm(&session.rejoin_timer, clock_now() + REJOIN_INTERVAL);
+    }
+    return false;
 }
 
 static void stay_connected(struct timer *timer)
 {
+    (void)timer;
+    struct message notice;
     int cancel_state = enter(&session.lock);
-    if (session.token && !read_notices()) {
-        struct patience patience = patience_of(AGENT_TIMEOUT);
-        int error = reconnect(&patience);
-        if (error && error != EBADF)
-            service_arm(timer, clock_now() + REJOIN_INTERVAL);
-    }
+    bool is_for_cm = session.token && read_notice(&notice) && notice.kind == NOTICE_CM;
+    void (*handler)(const struct message *) = session.cm_handler;
     leave(&session.lock, cancel_state);
+    if (is_for_cm && handler)
+        handler(&notice);
 }
 
 static void notice_arrived(struct watch *watch)
@@ -417,6 +424,24 @@ int session_open_port(uint32_t interface_index, uint16_t port, int *fd)
         error = EBADF;
     leave(&session.lock, cancel_state);
     return error;
+}
+
+int session_call(struct message *message)
+{
+    int cancel_state = enter(&session.lock);
+    struct call call = {.request = *message};
+    int error = call_agent(&call);
+    descriptors_close(&call.received);
+    *message = call.reply;
+    leave(&session.lock, cancel_state);
+    return error;
+}
+
+void session_set_cm_handler(void (*handler)(const struct message *notice))
+{
+    int cancel_state = enter(&session.lock);
+    session.cm_handler = handler;
+    leave(&session.lock, cancel_state);
 }
 
 static void before_fork(void)

@@ -7,6 +7,8 @@
  * callbacks and under locks that they take. A forked child starts with no session. */
 #pragma once
 
+#include "fabric/protocol.h"
+
 #include <stdint.h>
 
 /* Descriptors are shared under small numbers. When a member dies or execs, the agent writes four
@@ -42,3 +44,9 @@ int session_fetch(uint32_t block, uint32_t number, int *fd);
 /* A UDP socket that receives the packets for this member's blocks; see net/group.h. The session
  * owns it, and gives the same one each time. */
 int session_open_port(uint32_t interface_index, uint16_t port, int *fd);
+
+/* Sends a request for the connection manager, and replaces it with the reply. */
+int session_call(struct message *message);
+
+/* Has the service thread call `handler` for each NOTICE_CM, with no lock of the session held. */
+void session_set_cm_handler(void (*handler)(const struct message *notice));

@@ -13,14 +13,10 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#pragma weak ucma_open
-
 #define PORT_PATH DEVICE_SYSFS_PATH "/ports/" TEXT_OF(DEVICE_PORT)
 
 #define UVERBS_MAJOR 231
 #define UVERBS_MINOR 192
-#define MISC_MAJOR 10
-#define RDMA_CM_MINOR 58
 
 /* A row with no text, reader or opener is a directory. */
 struct entry {
@@ -96,7 +92,7 @@ static int open_uverbs(int flags)
 /* Parents come before their children. */
 static const struct entry entries[] = {
     {.path = "/dev/infiniband"},
-    {"/dev/infiniband/rdma_cm", .open = ucma_open, MISC_MAJOR, RDMA_CM_MINOR},
+    {"/dev/infiniband/rdma_cm", .open = ucma_open, UCMA_MAJOR, UCMA_MINOR},
     {"/dev/infiniband/" DEVICE_UVERBS_NAME, .open = open_uverbs, UVERBS_MAJOR, UVERBS_MINOR},
 
     {.path = "/sys/class/infiniband_verbs"},

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define PHYSICAL_STATE_LINK_UP 5
-#define ACK_DELAY_134_MS 15
 
 /* The caller's structure may be shorter or longer than ours. */
 static void copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
@@ -54,7 +53,7 @@ NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device
         .max_srq_wr = MAX_SRQ_WR,
         .max_srq_sge = MAX_SGE,
         .max_pkeys = 1,
-        .local_ca_ack_delay = ACK_DELAY_134_MS,
+        .local_ca_ack_delay = DEVICE_ACK_DELAY,
         .phys_port_cnt = 1,
     };
     return 0;

@@ -1,0 +1,80 @@
+/* A member's connection-manager ids: their copies in its state file, from which a successor
+ * carries on, and the events on their way to it. */
+#pragma once
+
+#include "base/list.h"
+#include "cm/commands.h"
+#include "cm/engine.h"
+
+struct member;
+
+struct cm_ids {
+    struct list all;
+    struct list with_news; /* Those with events that the member has not been sent. */
+    struct timer news_timer;
+    uint64_t news_pause;
+
+    uint32_t *free_slots; /* A stack, with room for every slot below `slot_count`. */
+    uint32_t free_count, slot_count;
+
+    /* The last command carried out, which the member repeats if our predecessor did not reply. */
+    uint64_t last_serial;
+    uint32_t last_id;
+};
+
+/* The part of an id, beyond its connection and binding, that outlives the agent. */
+struct cm_history {
+    uint64_t serial;   /* Of the last command that changed it. */
+    uint32_t backlog;  /* A listener's limit. */
+    uint32_t listener; /* Until the member has read this id's request. */
+    uint32_t event_count;
+    struct {
+        uint32_t event;
+        int32_t status;
+    } events[CM_EVENTS_MAX];
+    struct cm_mad opening, rejection; /* The request or response; and the REJ. */
+};
+
+struct cm_id {
+    struct cm_endpoint endpoint;
+    struct cm_port port;
+    struct cm_history history;
+
+    struct member *owner; /* NULL once destroyed, while the engine says its farewell. */
+    uint64_t owner_token;
+    uint32_t slot;
+    uint32_t events_sent;
+    struct list link, news_link;
+
+    uint32_t unread_requests; /* A listener's, */
+    struct list callers;      /* and the ids of this host that wait for room among them. */
+    struct list caller_link;
+    struct list doubt_link; /* While it is restored, and its peer's member has not come back. */
+};
+
+static inline struct cm_id *cm_id_of(struct cm_endpoint *endpoint)
+{
+    return endpoint ? container_of(endpoint, struct cm_id, endpoint) : NULL;
+}
+
+static inline uint32_t cm_id_number(const struct cm_id *id)
+{
+    return id->endpoint.connection.local_id;
+}
+
+void cm_ids_init(struct cm_ids *ids);
+
+/* Once every id is disowned. */
+void cm_ids_finish(struct cm_ids *ids);
+
+/* Recreates the ids in the member's state file, and calls `loaded` for each. */
+void cm_ids_load(struct member *member, void (*loaded)(struct cm_id *id));
+
+/* NULL if the member has too many, or memory runs out. Disown it before freeing it. */
+struct cm_id *cm_id_create(struct member *owner);
+void cm_id_disown(struct cm_id *id);
+
+void cm_id_save(struct cm_id *id);
+
+/* Saves the id together with the step's event, if any, and then sends that on its way. */
+void cm_id_record(struct cm_id *id, const struct cm_step *step, const struct cm_mad *cause);

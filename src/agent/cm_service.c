@@ -1,0 +1,308 @@
+#include "agent/cm_service.h"
+
+#include "agent/cm_post.h"
+#include "base/clock.h"
+#include "base/profile.h"
+#include "base/random.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define RETURN_CHECK (2 * MILLISECOND)
+
+static struct cm_engine engine;
+static struct cm_ports ports;
+static struct timer timer;
+static struct list doubted = LIST_INITIALIZER(doubted);
+
+static struct cm_id *find_owned(const struct member *member, uint32_t number)
+{
+    struct cm_id *id = cm_id_of(cm_find(&engine, number));
+    return id && id->owner == member ? id : NULL;
+}
+
+static void act(struct cm_id *id, enum cm_action action)
+{
+    cm_act(&engine, &id->endpoint, action, NULL, clock_now());
+}
+
+/* A caller on another host has to wait for its own retry. */
+static void wait_for_room(struct cm_id *listener, const struct cm_route *route, uint32_t number)
+{
+    struct cm_id *caller = route->peer ? cm_id_of(cm_find(&engine, number)) : NULL;
+    if (caller && caller->owner && list_is_empty(&caller->caller_link))
+        list_append(&listener->callers, &caller->caller_link);
+}
+
+static void call_next(struct cm_id *listener)
+{
+    while (!list_is_empty(&listener->callers)) {
+        struct cm_id *caller = container_of(listener->callers.next, struct cm_id, caller_link);
+        list_remove(&caller->caller_link);
+        if (!connection_has_ended(&caller->endpoint.connection)) {
+            act(caller, CM_RESEND);
+            return;
+        }
+    }
+}
+
+static void leave_backlog(struct cm_id *id)
+{
+    struct cm_id *listener = find_owned(id->owner, id->history.listener);
+    id->history.listener = 0;
+    if (listener) {
+        listener->unread_requests--;
+        call_next(listener);
+    }
+}
+
+static enum cm_admission admit(struct cm_engine *unused, const struct cm_route *route,
+                               const struct cm_message *request, struct cm_endpoint **endpoint)
+{
+    (void)unused;
+    struct cm_port *port = ports_find_listener(&ports, request);
+    if (!port)
+        return CM_NO_LISTENER;
+    struct cm_id *listener = container_of(port, struct cm_id, port);
+    if (listener->unread_requests >= listener->history.backlog) {
+        wait_for_room(listener, route, request->sender_id);
+        return CM_NOT_NOW;
+    }
+    struct cm_id *id = cm_id_create(listener->owner);
+    if (!id)
+        return CM_NO_LISTENER;
+    struct cm_id *caller = route->peer ? cm_id_of(cm_find(&engine, request->sender_id)) : NULL;
+    if (caller)
+        list_remove(&caller->caller_link);
+    listener->unread_requests++;
+    id->history.listener = cm_id_number(listener);
+    *endpoint = &id->endpoint;
+    return CM_ADMITTED;
+}
+
+static void stepped(struct cm_engine *unused, struct cm_endpoint *endpoint,
+                    const struct cm_step *step, const struct cm_mad *cause)
+{
+    (void)unused;
+    cm_id_record(cm_id_of(endpoint), step, cause);
+}
+
+static void send_mad(struct cm_engine *unused, struct cm_endpoint *sender,
+                     const struct cm_route *route, const struct cm_mad *mad)
+{
+    (void)unused;
+    cm_post_send(sender ? cm_id_of(sender)->owner_token : 0, route, mad);
+}
+
+static void release(struct cm_engine *unused, struct cm_endpoint *endpoint)
+{
+    (void)unused;
+    struct cm_id *id = cm_id_of(endpoint);
+    list_remove(&id->doubt_link);
+    free(id);
+}
+
+/* Follows everything that gives the engine work. A new agent holds MADs back until it knows the
+ * ids that they may be for. */
+static void run_engine(struct timer *unused)
+{
+    (void)unused;
+    if (members_are_returning()) {
+        service_arm(&timer, clock_now() + RETURN_CHECK);
+        return;
+    }
+    cm_expire(&engine, clock_now());
+    cm_post_deliver(&engine);
+    if (cm_deadline(&engine) != NEVER)
+        service_arm(&timer, cm_deadline(&engine));
+}
+
+void cm_service_start(void)
+{
+    static const struct cm_host host = {admit, stepped, send_mad, release};
+    engine = (struct cm_engine){.host = &host, .guid = DEVICE_GUID, .seed = random_seed()};
+    ports.seed = random_seed();
+    timer.expired = run_engine;
+}
+
+static void destroy(struct cm_id *id)
+{
+    ports_unbind(&ports, &id->port);
+    while (!list_is_empty(&id->callers))
+        call_next(id);
+    leave_backlog(id);
+    cm_id_disown(id);
+    act(id, CM_ABANDON);
+}
+
+static int bind_new(struct member *member, uint64_t serial, struct cm_command *command)
+{
+    struct cm_id *id = cm_id_create(member);
+    if (!id)
+        return ENOMEM;
+    cm_add(&engine, &id->endpoint);
+    id->port.binding = command->binding;
+    int error = ports_bind(&ports, &id->port);
+    if (error) {
+        destroy(id);
+        return error;
+    }
+    id->history.serial = serial;
+    cm_id_save(id);
+    command->id = cm_id_number(id);
+    return 0;
+}
+
+static int start_listening(struct cm_id *id, const struct cm_command *command)
+{
+    if (id->endpoint.connection.state != CM_IDLE)
+        return EINVAL;
+    int error = ports_listen(&ports, &id->port, command->binding.is_one_family);
+    if (!error) {
+        id->history.backlog = command->backlog;
+        cm_id_save(id);
+    }
+    return error;
+}
+
+static int act_as_told(struct cm_id *id, const struct cm_command *command)
+{
+    struct cm_connection *connection = &id->endpoint.connection;
+    struct cm_message message;
+    if (command->action > CM_DISCONNECT || id->port.binding.is_listening ||
+        (command->action <= CM_REJECT && !cm_decode(&command->mad, &message)))
+        return EINVAL;
+    if (command->action == CM_CONNECT) {
+        struct cm_ip_header header;
+        if (connection->state != CM_IDLE || !cm_read_ip_header(&message, &header))
+            return EINVAL;
+        connection->route = (struct cm_route){.local = header.source, .remote = header.destination};
+    }
+    return cm_act(&engine, &id->endpoint, command->action, &message, clock_now());
+}
+
+static int change(struct cm_id *id, const struct cm_command *command)
+{
+    switch (command->operation) {
+    case CM_LISTEN:
+        return start_listening(id, command);
+    case CM_TAKE:
+        leave_backlog(id);
+        cm_id_save(id);
+        return 0;
+    case CM_ACT:
+        return act_as_told(id, command);
+    default:
+        return EINVAL;
+    }
+}
+
+static int carry_out(struct member *member, const struct message *message,
+                     struct cm_command *command)
+{
+    if (member->ids.last_id && message->serial == member->ids.last_serial) {
+        command->id = member->ids.last_id;
+        return 0;
+    }
+    if (message->kind == MESSAGE_CM && command->operation == CM_BIND)
+        return bind_new(member, message->serial, command);
+    struct cm_id *id = find_owned(member, command->id);
+    if (!id)
+        return ENOENT;
+    if (message->kind == MESSAGE_CM_DESTROY) {
+        destroy(id);
+        return 0;
+    }
+    /* The serial number is saved in one write with the command's effect, and only with it. */
+    uint64_t previous = id->history.serial;
+    id->history.serial = message->serial;
+    int error = change(id, command);
+    if (error)
+        id->history.serial = previous;
+    return error;
+}
+
+int cm_service_serve(struct member *member, struct request *request)
+{
+    struct cm_command command;
+    if (!message_get_body(&request->message, &command, sizeof(command)))
+        return EINVAL;
+    /* Until the others are back, a port that looks free may not be. */
+    if (request->message.kind == MESSAGE_CM && members_are_returning())
+        return ERROR_ASK_AGAIN;
+    int error = carry_out(member, &request->message, &command);
+    const struct cm_id *id = find_owned(member, command.id);
+    if (id)
+        command.binding = id->port.binding;
+    message_set_body(&request->reply, &command, sizeof(command));
+    run_engine(NULL);
+    return error;
+}
+
+/* The peer's farewell may have been lost with our predecessor, or it died with no agent to see. */
+static void check_peer(struct cm_id *id)
+{
+    list_remove(&id->doubt_link);
+    const struct cm_endpoint *peer = cm_find(&engine, id->endpoint.connection.remote_id);
+    if (!peer || connection_has_ended(&peer->connection))
+        act(id, CM_LOSE_PEER);
+    else
+        act(id, CM_RESEND);
+}
+
+static void check_peers_in(uint64_t token)
+{
+    list_for_each(link, &doubted) {
+        struct cm_id *id = container_of(link, struct cm_id, doubt_link);
+        if (id->endpoint.connection.route.peer == token)
+            check_peer(id);
+    }
+}
+
+static void enrol(struct cm_id *id)
+{
+    /* If we took the member for dead, we may still be saying this id's farewell. */
+    struct cm_endpoint *twin = cm_find(&engine, cm_id_number(id));
+    if (twin && twin->is_abandoned) {
+        cm_remove(&engine, twin);
+        release(&engine, twin);
+    }
+    cm_add(&engine, &id->endpoint);
+    if (id->port.binding.port)
+        ports_restore(&ports, &id->port);
+}
+
+static void resume(struct cm_id *id)
+{
+    struct cm_id *listener = find_owned(id->owner, id->history.listener);
+    if (listener)
+        listener->unread_requests++;
+    const struct cm_connection *connection = &id->endpoint.connection;
+    if (!connection->route.peer || !connection_has_peer(connection)) {
+        act(id, CM_RESEND);
+        return;
+    }
+    const struct member *peer = member_find(connection->route.peer);
+    if (peer && !peer->client)
+        list_append(&doubted, &id->doubt_link);
+    else
+        check_peer(id);
+}
+
+void cm_service_restore(struct member *member)
+{
+    cm_ids_load(member, enrol);
+    list_for_each(link, &member->ids.all)
+        resume(container_of(link, struct cm_id, link));
+    check_peers_in(member->token);
+    run_engine(NULL);
+}
+
+void cm_service_dismiss(struct member *member)
+{
+    list_for_each(link, &member->ids.all)
+        destroy(container_of(link, struct cm_id, link));
+    cm_ids_finish(&member->ids);
+    check_peers_in(member->token);
+    run_engine(NULL);
+}

@@ -1,0 +1,1 @@
+nonic_layer(cm USES base)

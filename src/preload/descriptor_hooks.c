@@ -1,0 +1,53 @@
+/* The C library's calls by which librdmacm uses an event channel. Each lets the kernel answer
+ * first, so any other descriptor is served as it would be without us. */
+#include "preload/alias.h"
+#include "preload/next.h"
+#include "ucma/ucma.h"
+
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* What programs built against glibc before 2.33 call. */
+int __fxstat(int version, int fd, struct stat *status);
+
+static __typeof__(&write) next_write(void)
+{
+    return NEXT(write);
+}
+
+/* A program's first write may be in a signal handler, where dlsym is not safe. */
+static __attribute__((constructor)) void find_next_write(void)
+{
+    next_write();
+}
+
+NONIC_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
+{
+    int saved_errno = errno;
+    ssize_t result = next_write()(fd, buffer, size);
+    if (likely(result >= 0 || errno != EBADF))
+        return result;
+    result = ucma_write(fd, buffer, size);
+    if (result >= 0)
+        errno = saved_errno;
+    return result;
+}
+
+NONIC_EXPORT int fstat(int fd, struct stat *status)
+{
+    int result = NEXT(fstat)(fd, status);
+    if (result == 0 && ucma_is_channel(status)) {
+        status->st_mode = S_IFCHR | 0666;
+        status->st_rdev = makedev(UCMA_MAJOR, UCMA_MINOR);
+    }
+    return result;
+}
+
+NONIC_EXPORT int __fxstat(int version, int fd, struct stat *status)
+{
+    (void)version;
+    return fstat(fd, status);
+}
+
+ALIAS(fstat64, fstat);
+ALIAS(__fxstat64, __fxstat);

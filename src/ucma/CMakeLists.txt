@@ -1,0 +1,1 @@
+nonic_layer(ucma USES cm fabric base)

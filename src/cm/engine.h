@@ -30,7 +30,8 @@ struct cm_host {
                                const struct cm_message *request, struct cm_endpoint **endpoint);
 
     /* Follows each step of an end that is not abandoned, before anything is sent: so if the host
-     * saves the end here, its own death looks like a lost MAD. `cause` is NULL unless a MAD came. */
+     * saves the end here, its own death looks like a lost MAD. `cause` is NULL unless a MAD came.
+     */
     void (*stepped)(struct cm_engine *engine, struct cm_endpoint *endpoint,
                     const struct cm_step *step, const struct cm_mad *cause);
 

@@ -56,7 +56,8 @@ static int check(const struct message *message, size_t length, int flags)
         return ECONNRESET;
     if (length >= sizeof(message->version) && message->version != PROTOCOL_VERSION)
         return EPROTO;
-    if (length < offsetof(struct message, body) || length != length_of(message) || flags & MSG_TRUNC)
+    if (length < offsetof(struct message, body) || length != length_of(message) ||
+        flags & MSG_TRUNC)
         return EBADMSG;
     return flags & MSG_CTRUNC ? EMFILE : 0;
 }

@@ -22,7 +22,7 @@ enum message_kind {
     MESSAGE_FETCH,   /* `block` and `number`. The reply has the descriptor and its owner's token. */
     MESSAGE_INQUIRE, /* Is member `token` alive? */
     MESSAGE_OPEN_PORT, /* Port `number` on interface `block`. The reply has a socket and a vault. */
-    MESSAGE_CM,      /* This and the next have a body (see cm/commands.h), as has the reply. */
+    MESSAGE_CM,        /* This and the next have a body (see cm/commands.h), as has the reply. */
     MESSAGE_CM_DESTROY,
 
     /* From the agent, on the notice socket. */

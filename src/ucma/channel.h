@@ -5,8 +5,7 @@
 #include "base/list.h"
 #include "cm/index.h"
 #include "fabric/held.h"
-
-#include <rdma/rdma_user_cm.h>
+#include "ucma/abi.h"
 
 struct ucma_id;
 

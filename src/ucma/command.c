@@ -6,19 +6,6 @@
 
 #include <string.h>
 
-/* From later headers than ours. */
-enum {
-    CMD_RESOLVE_IB_SERVICE = RDMA_USER_CM_CMD_JOIN_MCAST + 1,
-    CMD_WRITE_CM_EVENT,
-    EVENT_USER = 18,
-    EVENT_INTERNAL,
-};
-
-struct write_event {
-    uint32_t id, reserved, event, status;
-    uint64_t argument;
-};
-
 struct command {
     struct channel *channel;
     struct ucma_id *id;
@@ -177,7 +164,7 @@ static int get_event(struct command *command)
 static int write_event(struct command *command)
 {
     const struct write_event *wanted = &command->in.write_event;
-    if (wanted->event != EVENT_USER && wanted->event != EVENT_INTERNAL)
+    if (wanted->event != RDMA_CM_EVENT_USER && wanted->event != RDMA_CM_EVENT_INTERNAL)
         return EINVAL;
     struct event *event = id_add_event(command->id, wanted->event, (int32_t)wanted->status);
     if (event)
@@ -187,12 +174,12 @@ static int write_event(struct command *command)
 
 struct handler {
     int (*run)(struct command *command);
-    uint16_t id_end;                  /* In the input, or zero if it names no id. */
-    uint16_t response_end;            /* Likewise for the address of the response. */
+    uint16_t id_end;                     /* In the input, or zero if it names no id. */
+    uint16_t response_end;               /* Likewise for the address of the response. */
     uint16_t response_min, response_max; /* Older libraries know less of it. */
 };
 
-#define END_OF(type, field) (offsetof(struct type, field) + sizeof(((struct type){0}).field))
+#define END_OF(type, field) (offsetof(struct type, field) + sizeof(((struct type *)0)->field))
 #define ID(type) .id_end = END_OF(type, id)
 #define RESPONSE(type, least, most) \
     .response_end = END_OF(type, response), .response_min = (least), .response_max = (most)

@@ -5,8 +5,6 @@
 #include "cm/commands.h"
 #include "ucma/channel.h"
 
-#include <rdma/rdma_cma.h>
-
 enum id_state {
     ID_IDLE,
     ID_BOUND,

@@ -2,8 +2,8 @@
  * MESSAGE_CM, MESSAGE_CM_DESTROY and NOTICE_CM. An id is named by its communication id. */
 #pragma once
 
-#include "cm/connection.h"
 #include "cm/ports.h"
+#include "cm/state_machine.h"
 #include "fabric/protocol.h"
 
 /* librdmacm keeps no more than this in a process. */

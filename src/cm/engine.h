@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/service.h"
-#include "cm/connection.h"
 #include "cm/index.h"
+#include "cm/state_machine.h"
 
 /* The host allocates it zeroed. Apart from `connection`, the fields are the engine's. */
 struct cm_endpoint {

@@ -1,4 +1,4 @@
-#include "cm/connection.h"
+#include "cm/state_machine.h"
 
 #include "base/compiler.h"
 

@@ -21,7 +21,7 @@ struct index {
 
 /* The body may not change the index, unless it then leaves the loop. */
 #define index_for_each(link, index, key) \
-    for (struct index_link *link = index_find(index, key); (link); (link) = index_next(link))
+    for (__auto_type(link) = index_find(index, key); (link); (link) = index_next(link))
 
 void index_add(struct index *index, struct index_link *link, uint64_t key);
 

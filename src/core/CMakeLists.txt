@@ -1,0 +1,1 @@
+nonic_layer(core USES base memory shm roce)

@@ -1,0 +1,93 @@
+#include "core/context.h"
+
+#include "base/direct_io.h"
+#include "core/events.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+
+int context_open(struct context *context)
+{
+    int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    if (fd < 0)
+        return errno;
+    int error = process_acquire();
+    if (error) {
+        direct_close(fd);
+        return error;
+    }
+    pthread_mutex_init(&context->lock, NULL);
+    pthread_cond_init(&context->acknowledged, NULL);
+    list_init(&context->objects);
+    list_init(&context->events);
+    context->verbs.context.async_fd = fd;
+    __atomic_store_n(&context->epoch, process_epoch, __ATOMIC_RELEASE);
+    return 0;
+}
+
+static bool is_inherited(const struct context *context)
+{
+    return __atomic_load_n(&context->epoch, __ATOMIC_ACQUIRE) != process_epoch;
+}
+
+int context_adopt(struct context *context)
+{
+    static pthread_mutex_t adopting = PTHREAD_MUTEX_INITIALIZER;
+    if (!is_inherited(context))
+        return 0;
+    pthread_mutex_lock(&adopting);
+    int parents_fd = context->verbs.context.async_fd;
+    int error = is_inherited(context) ? context_open(context) : 0;
+    int fd = context->verbs.context.async_fd;
+    if (fd != parents_fd)
+        fcntl(fd, F_SETFL, fcntl(parents_fd, F_GETFL) & O_NONBLOCK);
+    pthread_mutex_unlock(&adopting);
+    return error;
+}
+
+static void unregister_and_release(struct object *object)
+{
+    pthread_mutex_lock(&object->context->lock);
+    list_remove(&object->link);
+    pthread_mutex_unlock(&object->context->lock);
+    object->release(object);
+}
+
+void context_close(struct context *context)
+{
+    if (!is_inherited(context)) {
+        context->closing = true;
+        /* Users are nearly always younger than what they use. */
+        for (struct list *link = context->objects.previous; !list_is_empty(&context->objects);) {
+            struct list *older = link->previous;
+            struct object *object = container_of(link, struct object, link);
+            if (link != &context->objects && !atomic_load(&object->users))
+                unregister_and_release(object);
+            link = older;
+        }
+        async_events_discard(context, NULL);
+        process_release();
+    }
+    direct_close(context->verbs.context.async_fd);
+}
+
+void object_register(struct object *object, struct ibv_context *context,
+                     void (*release)(struct object *object))
+{
+    object->epoch = process_epoch;
+    object->context = context_of(context);
+    object->release = release;
+    pthread_mutex_lock(&object->context->lock);
+    list_append(&object->context->objects, &object->link);
+    pthread_mutex_unlock(&object->context->lock);
+}
+
+int object_destroy(struct object *object)
+{
+    if (object_is_inherited(object))
+        return 0;
+    if (atomic_load(&object->users))
+        return EBUSY;
+    unregister_and_release(object);
+    return 0;
+}

@@ -1,0 +1,99 @@
+#include "core/events.h"
+
+#include "base/direct_io.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct async_event {
+    struct list link;
+    struct object *object;
+    struct ibv_async_event ibv;
+};
+
+void async_event_raise(struct object *object, void *element, enum ibv_event_type type)
+{
+    struct async_event *event = malloc(sizeof(*event));
+    if (!event) {
+        log_message("out of memory: asynchronous event %d is lost", type);
+        return;
+    }
+    /* The union's pointers all lie in one place. */
+    *event = (struct async_event){.object = object, .ibv = {{.qp = element}, type}};
+    struct context *context = object->context;
+    pthread_mutex_lock(&context->lock);
+    list_append(&context->events, &event->link);
+    eventfd_add(context->verbs.context.async_fd, 1);
+    pthread_mutex_unlock(&context->lock);
+}
+
+int async_event_take(struct context *context, struct ibv_async_event *event)
+{
+    /* An event may be discarded between the read and the lock. */
+    for (;;) {
+        uint64_t count = 0;
+        if (read(context->verbs.context.async_fd, &count, sizeof(count)) < 0)
+            return errno;
+        struct async_event *first = NULL;
+        pthread_mutex_lock(&context->lock);
+        if (!list_is_empty(&context->events)) {
+            first = container_of(context->events.next, struct async_event, link);
+            list_remove(&first->link);
+            first->object->unacknowledged++;
+        }
+        pthread_mutex_unlock(&context->lock);
+        if (first) {
+            *event = first->ibv;
+            free(first);
+            return 0;
+        }
+    }
+}
+
+void async_events_discard(struct context *context, const struct object *object)
+{
+    struct list unwanted = LIST_INITIALIZER(unwanted);
+    pthread_mutex_lock(&context->lock);
+    list_for_each(link, &context->events) {
+        if (object && container_of(link, struct async_event, link)->object != object)
+            continue;
+        list_remove(link);
+        list_append(&unwanted, link);
+        eventfd_try_take(context->verbs.context.async_fd);
+    }
+    pthread_mutex_unlock(&context->lock);
+    list_for_each(link, &unwanted)
+        free(container_of(link, struct async_event, link));
+}
+
+void object_event_delivered(struct object *object)
+{
+    pthread_mutex_lock(&object->context->lock);
+    object->unacknowledged++;
+    pthread_mutex_unlock(&object->context->lock);
+}
+
+void object_acknowledge(struct object *object, unsigned count)
+{
+    if (object_is_inherited(object))
+        return;
+    struct context *context = object->context;
+    pthread_mutex_lock(&context->lock);
+    object->unacknowledged -= count;
+    pthread_cond_broadcast(&context->acknowledged);
+    pthread_mutex_unlock(&context->lock);
+}
+
+void object_retire_events(struct object *object)
+{
+    struct context *context = object->context;
+    async_events_discard(context, object);
+    int cancellation = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_mutex_lock(&context->lock);
+    while (object->unacknowledged > 0 && !context->closing)
+        pthread_cond_wait(&context->acknowledged, &context->lock);
+    pthread_mutex_unlock(&context->lock);
+    pthread_setcancelstate(cancellation, NULL);
+}

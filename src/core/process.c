@@ -1,0 +1,137 @@
+#include "core/process.h"
+
+#include "base/direct_io.h"
+#include "base/service.h"
+#include "core/access.h"
+#include "core/cq_table.h"
+#include "core/qp_table.h"
+#include "core/region_pages.h"
+#include "memory/extent.h"
+#include "shm/home.h"
+#include "shm/peer.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+uint32_t process_epoch;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned users;
+
+static void answer_doorbell(struct watch *watch)
+{
+    uint64_t rings = 0;
+    direct_read(watch->fd, &rings, sizeof(rings));
+    qp_table_serve_mail();
+    cq_table_serve_mail();
+}
+
+static struct watch doorbell = {.readable = answer_doorbell};
+
+static void close_tables(void)
+{
+    cq_table_close();
+    qp_table_close();
+    regions_close();
+    extents_close();
+}
+
+static int open_segment(void)
+{
+    int error = home_open();
+    if (error)
+        return error;
+    doorbell.fd = home.doorbell;
+    bool opened = extents_open() && regions_open() && qp_table_open() && cq_table_open();
+    error = opened ? service_watch(&doorbell) : ENOMEM;
+    if (error) {
+        close_tables();
+        home_close();
+    }
+    return error;
+}
+
+static int start(void)
+{
+    int error = service_acquire();
+    if (error)
+        return error;
+    error = session_acquire();
+    if (!error) {
+        error = open_segment();
+        if (error)
+            session_release();
+    }
+    if (error)
+        service_release();
+    return error;
+}
+
+static void stop(void)
+{
+    service_unwatch(&doorbell);
+    peers_close();
+    close_tables();
+    home_close();
+    session_release();
+    service_release();
+}
+
+int process_acquire(void)
+{
+    pthread_mutex_lock(&lock);
+    int error = users ? 0 : start();
+    if (!error)
+        users++;
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+void process_release(void)
+{
+    pthread_mutex_lock(&lock);
+    if (--users == 0)
+        stop();
+    pthread_mutex_unlock(&lock);
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+    if (!users)
+        return;
+    region_pages_prepare_fork();
+    peers_prepare_fork();
+}
+
+static void after_fork_in_parent(void)
+{
+    if (users) {
+        peers_resume_after_fork();
+        region_pages_resume_after_fork();
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void)
+{
+    if (users) {
+        region_pages_forget_after_fork();
+        regions_forget_after_fork();
+        extents_forget_after_fork();
+        access_forget_after_fork();
+        qp_table_forget_after_fork();
+        cq_table_forget_after_fork();
+        peers_forget_after_fork();
+        home_forget_after_fork();
+        process_epoch++;
+        users = 0;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* Before the program's own handlers, so that in the child theirs find the moved pages in place. */
+static __attribute__((constructor(102))) void register_fork_handlers(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}

@@ -1,0 +1,12 @@
+/* What all of a process's contexts share: the service thread, the session, the segment and the
+ * tables of objects. */
+#pragma once
+
+#include <stdint.h>
+
+/* Grows in a forked child, where the parent's objects are of no use. */
+extern uint32_t process_epoch;
+
+/* Returns 0 or an errno value. The last release undoes everything. */
+int process_acquire(void);
+void process_release(void);

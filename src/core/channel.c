@@ -1,0 +1,152 @@
+#include "core/channel.h"
+
+#include "base/direct_io.h"
+#include "core/events.h"
+#include "fabric/session.h"
+#include "shm/segment.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+
+#define SHARED_CHANNELS (SESSION_SHARE_COUNT - SHARE_FIRST_CHANNEL)
+_Static_assert(SHARED_CHANNELS <= 64, "one bit for each shared channel");
+
+static _Atomic uint64_t shares_in_use;
+static _Atomic uint32_t last_serial;
+
+static void forget_shares(void)
+{
+    store_relaxed(&shares_in_use, 0);
+}
+
+static __attribute__((constructor)) void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, forget_shares);
+}
+
+static void free_share(uint32_t number)
+{
+    atomic_fetch_and(&shares_in_use, ~(UINT64_C(1) << (number - SHARE_FIRST_CHANNEL)));
+}
+
+/* Lets senders write to the descriptor. Without that, our service thread passes their events on. */
+static uint32_t share(int fd)
+{
+    for (uint32_t bit = 0; bit < SHARED_CHANNELS; bit++) {
+        if (atomic_fetch_or(&shares_in_use, UINT64_C(1) << bit) >> bit & 1)
+            continue;
+        uint32_t number = SHARE_FIRST_CHANNEL + bit;
+        if (session_share(number, fd) == 0)
+            return atomic_fetch_add(&last_serial, 1) * 256 + number;
+        free_share(number);
+        break;
+    }
+    return 0;
+}
+
+int channel_init(struct channel *channel)
+{
+    channel->ibv.fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    if (channel->ibv.fd < 0)
+        return errno;
+    pthread_mutex_init(&channel->lock, NULL);
+    list_init(&channel->cqs);
+    channel->name = share(channel->ibv.fd);
+    return 0;
+}
+
+void channel_release(struct channel *channel)
+{
+    if (channel->name) {
+        session_withdraw(channel->name % 256);
+        free_share(channel->name % 256);
+    }
+    direct_close(channel->ibv.fd);
+    pthread_mutex_destroy(&channel->lock);
+}
+
+void channel_add(struct channel *channel, struct cq *cq)
+{
+    object_use(&channel->object);
+    store_relaxed(&cq->shared->channel, channel->name);
+    pthread_mutex_lock(&channel->lock);
+    list_append(&channel->cqs, &cq->channel_link);
+    channel->ibv.refcnt++;
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static uint32_t waiting_events(const struct cq *cq)
+{
+    return cq_signal_count(atomic_load(&cq->shared->signal)) - cq->events_taken;
+}
+
+void channel_remove(struct channel *channel, struct cq *cq)
+{
+    pthread_mutex_lock(&channel->lock);
+    list_remove(&cq->channel_link);
+    channel->ibv.refcnt--;
+    uint32_t unsent = atomic_load(&cq->shared->forwarded);
+    for (uint32_t left = waiting_events(cq); left > unsent && eventfd_try_take(channel->ibv.fd);)
+        left--;
+    pthread_mutex_unlock(&channel->lock);
+}
+
+void channel_put(struct channel *channel)
+{
+    object_unuse(&channel->object);
+}
+
+void channel_wake(struct channel *channel, uint32_t events)
+{
+    eventfd_add(channel->ibv.fd, events);
+}
+
+/* Adapters take their time, and some programs rely on it: they arm, poll only part of the queue,
+ * and sleep until the next completion. Here that one has come already, so it counts as new. */
+static void fire_backlogs(struct channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    list_for_each(link, &channel->cqs) {
+        struct cq *cq = container_of(link, struct cq, channel_link);
+        cq_lock(cq);
+        if (cq->left_backlog && cq->head != cq->tail)
+            cq->news |= NEWS_COMPLETION;
+        cq_unlock(cq);
+    }
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static struct cq *find_fired(struct channel *channel)
+{
+    struct cq *found = NULL;
+    pthread_mutex_lock(&channel->lock);
+    list_for_each(link, &channel->cqs) {
+        struct cq *cq = container_of(link, struct cq, channel_link);
+        if (!waiting_events(cq))
+            continue;
+        cq_signal_woken(cq->shared, ++cq->events_taken);
+        object_event_delivered(&cq->object);
+        list_remove(link);
+        list_append(&channel->cqs, link);
+        found = cq;
+        break;
+    }
+    pthread_mutex_unlock(&channel->lock);
+    return found;
+}
+
+struct cq *channel_take_event(struct channel *channel)
+{
+    if (load_relaxed(&channel->may_have_backlog) &&
+        atomic_exchange(&channel->may_have_backlog, false))
+        fire_backlogs(channel);
+    /* A count may belong to a CQ that is gone, or repeat one that was given on a sender's behalf. */
+    for (;;) {
+        uint64_t count = 0;
+        if (read(channel->ibv.fd, &count, sizeof(count)) < 0)
+            return NULL;
+        struct cq *cq = find_fired(channel);
+        if (cq)
+            return cq;
+    }
+}

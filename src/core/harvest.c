@@ -1,0 +1,252 @@
+#include "core/harvest.h"
+
+#include "base/clock.h"
+#include "base/direct_io.h"
+#include "core/qp_table.h"
+#include "rules/opcode.h"
+#include "shm/home.h"
+#include "shm/peer.h"
+
+#include <string.h>
+
+/* How long a claim may be unfinished before it is worth asking whether its sender lives. */
+#define CLAIM_AUDIT_DELAY (100 * MILLISECOND)
+
+static NOINLINE enum outcome place_payload(const struct receive_queue *queue, uint32_t position,
+                                           const struct arrival_facts *facts,
+                                           enum harvest_kind kind)
+{
+    struct shared_arrival *arrival = ring_arrival(&queue->ring, position);
+    bool carried = facts->flags & ARRIVAL_CARRIED;
+    struct iovec pieces[MAX_SGE];
+    unsigned count = 0;
+    enum outcome outcome = receive_queue_map(queue, position, facts->length, pieces, &count);
+    if (facts->length > (carried ? ARRIVAL_PAYLOAD_SIZE : GRH_SIZE + MAX_MTU_BYTES))
+        outcome = OUTCOME_RECEIVE_BROKEN;
+
+    if (outcome == OUTCOME_DONE && carried && count == 1 && kind != HARVEST_UNATTENDED) {
+        memcpy(pieces[0].iov_base, arrival->payload, facts->length);
+    } else if (outcome == OUTCOME_DONE) {
+        uint64_t offset = carried ? segment_offset_of(&home, arrival->payload)
+                                  : ring_spill_offset(&queue->ring, &home, position);
+        if (!direct_read_at(home.fd, pieces, count, offset, facts->length))
+            outcome = OUTCOME_RECEIVE_BROKEN;
+    }
+    store_release(&arrival->unplaced, 0);
+    return outcome;
+}
+
+static ALWAYS_INLINE struct arrival_facts take_arrival(const struct receive_queue *queue,
+                                                       uint32_t position, enum harvest_kind kind)
+{
+    struct arrival_facts facts = ring_arrival(&queue->ring, position)->facts;
+    if (unlikely(facts.flags & (ARRIVAL_CARRIED | ARRIVAL_SPILLED)))
+        facts.outcome = place_payload(queue, position, &facts, kind);
+    return facts;
+}
+
+static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct receiver *receiver,
+                                   uint32_t slot, const struct arrival_facts *facts)
+{
+    queue->outstanding--;
+    struct completion *completion = cq_append(receiver->source->cq);
+    if (unlikely(!completion))
+        return;
+    const struct opcode_info *info = &opcode_table[facts->opcode % OPCODE_COUNT];
+    bool is_sound = facts->opcode < OPCODE_COUNT && info->traits & OP_TAKES_RECEIVE;
+    *completion = (struct completion){
+        .wc.wr_id = queue->wr_ids[slot],
+        .wc.status = is_sound ? outcome_receive_status(facts->outcome) : IBV_WC_GENERAL_ERR,
+        .wc.opcode = info->receive_completion,
+        .wc.byte_len = facts->length,
+        .wc.imm_data = facts->immediate,
+        .wc.qp_num = receiver->qpn,
+        .wc.src_qp = facts->source_qpn,
+        .wc.wc_flags = (info->traits & OP_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+                       (facts->flags & ARRIVAL_HAS_GRH ? IBV_WC_GRH : 0),
+        .wc.sl = facts->service_level,
+    };
+}
+
+/* NULL if the arrival is for no QP that uses this queue now. */
+static const struct receiver *receiver_of(const struct receive_queue *queue,
+                                          const struct arrival_facts *facts)
+{
+    const struct receiver *receiver =
+        queue->receiver ? queue->receiver : qp_table_receiver(facts->qp_index);
+    if (facts->flags & ARRIVAL_ABANDONED || !receiver || load_relaxed(&receiver->queue) != queue ||
+        receiver->incarnation != facts->incarnation)
+        return NULL;
+    return receiver;
+}
+
+static void park(struct source *source, uint32_t slot, const struct arrival_facts *facts)
+{
+    struct held_slot *held = source->queue->held;
+    held[slot] = (struct held_slot){.busy = true, .next_parked = NO_SLOT, .facts = *facts};
+    if (load_relaxed(&source->first_parked) == NO_SLOT)
+        store_relaxed(&source->first_parked, slot);
+    else
+        held[source->last_parked].next_parked = slot;
+    source->last_parked = slot;
+}
+
+static void complete_parked(struct source *source)
+{
+    struct receive_queue *queue = source->queue;
+    for (uint32_t slot = load_relaxed(&source->first_parked); slot != NO_SLOT;) {
+        const struct held_slot *held = &queue->held[slot];
+        const struct receiver *receiver = receiver_of(queue, &held->facts);
+        queue->held[slot].busy = false;
+        uint32_t next = held->next_parked;
+        if (receiver)
+            complete(queue, receiver, slot, &held->facts);
+        else
+            receive_queue_repost(queue, slot);
+        slot = next;
+    }
+    store_relaxed(&source->first_parked, NO_SLOT);
+}
+
+static ALWAYS_INLINE void route(struct source *source, uint32_t position, enum harvest_kind kind)
+{
+    struct receive_queue *queue = source->queue;
+    uint32_t slot = position & queue->ring.mask;
+    struct arrival_facts facts = take_arrival(queue, position, kind);
+    const struct receiver *receiver = receiver_of(queue, &facts);
+    if (!receiver)
+        receive_queue_repost(queue, slot);
+    else if (receiver->source == source)
+        complete(queue, receiver, slot, &facts);
+    else
+        park(receiver->source, slot, &facts);
+}
+
+/* A sender finishes one claim before it makes the next. So looking from the newest to the oldest,
+ * and completing the other way, keeps each sender's order. */
+static NOINLINE void sweep_stragglers(struct source *source, enum harvest_kind kind)
+{
+    struct receive_queue *queue = source->queue;
+    uint32_t count = load_relaxed(&queue->straggler_count);
+    for (uint32_t i = count; i--;) {
+        struct held_slot *held = &queue->held[queue->stragglers[i]];
+        held->arrived = ring_has_arrival(&queue->ring, held->position);
+    }
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t slot = queue->stragglers[i];
+        if (queue->held[slot].arrived) {
+            queue->held[slot].busy = false;
+            route(source, queue->held[slot].position, kind);
+        } else {
+            queue->stragglers[kept++] = slot;
+        }
+    }
+    store_relaxed(&queue->straggler_count, kept);
+}
+
+static void add_straggler(struct source *source, uint32_t position, uint32_t tag)
+{
+    struct receive_queue *queue = source->queue;
+    uint32_t slot = position & queue->ring.mask;
+    uint32_t count = load_relaxed(&queue->straggler_count);
+    queue->held[slot] = (struct held_slot){.busy = true, .position = position, .tag = tag};
+    queue->stragglers[count] = slot;
+    store_relaxed(&queue->straggler_count, count + 1);
+    if (!atomic_load(&source->cq->auditor.deadline))
+        service_arm(&source->cq->auditor, clock_now() + CLAIM_AUDIT_DELAY);
+}
+
+/* Steps over the head if it was skipped or, unless the harvest is quick, is claimed. */
+static bool pass_head(struct source *source, uint32_t head, enum harvest_kind kind)
+{
+    struct receive_queue *queue = source->queue;
+    if (queue->skipped[head & queue->ring.mask]) {
+        store_relaxed(&queue->skips_ahead, load_relaxed(&queue->skips_ahead) - 1);
+        return true;
+    }
+    if (kind == HARVEST_QUICK)
+        return false;
+    uint32_t tag = (uint32_t)load_acquire(&ring_receive(&queue->ring, head)->state);
+    if (tag <= RECEIVE_SKIPPED)
+        return false;
+    add_straggler(source, head, tag);
+    return true;
+}
+
+static void harvest_many_senders(struct source *source, enum harvest_kind kind)
+{
+    struct receive_queue *queue = source->queue;
+    if (load_relaxed(&source->first_parked) != NO_SLOT)
+        complete_parked(source);
+    /* A repost extends the queue, so the end is fixed beforehand. */
+    for (uint32_t head = load_relaxed(&queue->head), end = queue->posted; head != end; head++) {
+        bool arrived =
+            !queue->skipped[head & queue->ring.mask] && ring_has_arrival(&queue->ring, head);
+        if (!arrived && !pass_head(source, head, kind))
+            break;
+        if (arrived && load_relaxed(&queue->straggler_count)) {
+            /* An earlier message of the same sender may be among them. */
+            add_straggler(source, head, 0);
+            store_relaxed(&queue->head, head + 1);
+            sweep_stragglers(source, kind);
+            continue;
+        }
+        store_relaxed(&queue->head, head + 1);
+        if (arrived)
+            route(source, head, kind);
+    }
+    if (load_relaxed(&queue->straggler_count))
+        sweep_stragglers(source, kind);
+}
+
+void harvest(struct source *source, enum harvest_kind kind)
+{
+    struct receive_queue *queue = source->queue;
+    if (!queue->held) {
+        uint32_t head = load_relaxed(&queue->head);
+        for (; head != queue->posted && ring_has_arrival(&queue->ring, head); head++) {
+            struct arrival_facts facts = take_arrival(queue, head, kind);
+            complete(queue, queue->receiver, head & queue->ring.mask, &facts);
+        }
+        store_relaxed(&queue->head, head);
+    } else if (queue->receiver) {
+        harvest_many_senders(source, kind);
+    } else {
+        spin_lock(queue->lock);
+        harvest_many_senders(source, kind);
+        spin_unlock(queue->lock);
+    }
+}
+
+static bool reclaim(struct receive_queue *queue)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0, count = load_relaxed(&queue->straggler_count); i < count; i++) {
+        uint32_t slot = queue->stragglers[i];
+        struct held_slot *held = &queue->held[slot];
+        /* One audit later, the last of a dead sender's threads has surely stopped too. */
+        if (held->orphaned && !ring_has_arrival(&queue->ring, held->position)) {
+            queue->held[slot].busy = false;
+            receive_queue_repost(queue, slot);
+            continue;
+        }
+        held->orphaned = !peer_tag_is_alive(held->tag);
+        queue->stragglers[kept++] = slot;
+    }
+    store_relaxed(&queue->straggler_count, kept);
+    return kept;
+}
+
+bool harvest_reclaim(struct source *source)
+{
+    struct receive_queue *queue = source->queue;
+    if (!load_relaxed(&queue->straggler_count))
+        return false;
+    if (queue->receiver)
+        return reclaim(queue);
+    spin_lock(queue->lock);
+    bool unfinished = reclaim(queue);
+    spin_unlock(queue->lock);
+    return unfinished;
+}

@@ -1,0 +1,185 @@
+#include "core/receive_queue.h"
+
+#include "core/harvest.h"
+#include "core/region.h"
+#include "shm/heap.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Keeps the slot that the owner writes away from the one that the sender reads. */
+#define MIN_SLOTS 8U
+
+bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd,
+                        bool has_many_senders)
+{
+    /* Held slots are stepped over, so in the worst case there must be room for as many again. */
+    size_t slots = next_power_of_two(max_u64(has_many_senders ? 2 * depth : depth, MIN_SLOTS));
+    struct shared_queue *shared = heap_allocate(ring_size((uint32_t)slots - 1, max_sge));
+    if (!shared)
+        return false;
+    store_relaxed(&shared->mask, (uint32_t)slots - 1);
+    store_relaxed(&shared->max_sge, max_sge);
+    store_relaxed(&shared->pd, pd);
+    store_relaxed(&shared->has_many_senders, has_many_senders);
+    if (!ring_open(&queue->ring, &home, heap_ref(shared)))
+        return false;
+    queue->depth = depth;
+    queue->lock = &queue->own_lock;
+    list_init(&queue->sources);
+    queue->wr_ids = malloc(slots * sizeof(*queue->wr_ids));
+    if (has_many_senders) {
+        queue->held = calloc(slots, sizeof(*queue->held));
+        queue->skipped = calloc(slots, sizeof(*queue->skipped));
+        queue->stragglers = malloc(slots * sizeof(*queue->stragglers));
+    }
+    if (queue->wr_ids && (!has_many_senders || (queue->held && queue->skipped && queue->stragglers)))
+        return true;
+    receive_queue_release(queue);
+    return false;
+}
+
+void receive_queue_release(struct receive_queue *queue)
+{
+    const struct ring *ring = &queue->ring;
+    if (ring->has_many_senders)
+        pages_punch(home.fd, ring_spill_offset(ring, &home, 0),
+                    ((uint64_t)ring->mask + 1) * sizeof(*ring->arrivals) * SPILL_SCALE);
+    if (!load_relaxed(&queue->abandoned))
+        heap_free(ring->shared, ring_size(ring->mask, ring->max_sge));
+    free(queue->wr_ids);
+    free(queue->held);
+    free(queue->skipped);
+    free(queue->stragglers);
+}
+
+static bool skip_if_held(struct receive_queue *queue, uint32_t position)
+{
+    uint32_t slot = position & queue->ring.mask;
+    queue->skipped[slot] = queue->held[slot].busy;
+    if (!queue->skipped[slot])
+        return false;
+    store_release(&ring_receive(&queue->ring, position)->state,
+                  receive_state(position, RECEIVE_SKIPPED));
+    store_relaxed(&queue->skips_ahead, load_relaxed(&queue->skips_ahead) + 1);
+    return true;
+}
+
+static ALWAYS_INLINE void append(struct receive_queue *queue, uint64_t wr_id,
+                                 const struct ibv_sge *sges, unsigned count)
+{
+    const struct ring *ring = &queue->ring;
+    uint32_t position = queue->posted;
+    while (queue->held && skip_if_held(queue, position))
+        position++;
+
+    struct shared_receive *receive = ring_receive(ring, position);
+    store_relaxed(&receive->sge_count, count);
+    for (unsigned i = 0; i < count; i++) {
+        store_relaxed(&receive->sges[i].address, sges[i].addr);
+        store_relaxed(&receive->sges[i].length_and_key,
+                      (uint64_t)sges[i].length << 32 | sges[i].lkey);
+    }
+    store_release(&receive->state, receive_state(position, RECEIVE_POSTED));
+    queue->wr_ids[position & ring->mask] = wr_id;
+    queue->posted = position + 1;
+}
+
+static void complete_flushed(const struct receive_queue *queue, uint64_t wr_id)
+{
+    const struct receiver *receiver = queue->receiver;
+    struct completion *completion = cq_append_news(receiver->source->cq, IBV_WC_WR_FLUSH_ERR);
+    if (completion)
+        *completion = (struct completion){.wc = {.wr_id = wr_id,
+                                                 .status = IBV_WC_WR_FLUSH_ERR,
+                                                 .opcode = IBV_WC_RECV,
+                                                 .qp_num = receiver->qpn}};
+}
+
+static ALWAYS_INLINE int post_one(struct receive_queue *queue, const struct ibv_recv_wr *wr)
+{
+    if (unlikely((unsigned)wr->num_sge > queue->ring.max_sge || queue->mode == QUEUE_CLOSED))
+        return EINVAL;
+    if (unlikely(queue->outstanding >= queue->depth))
+        return ENOMEM;
+    if (unlikely(queue->mode == QUEUE_FLUSHING)) {
+        complete_flushed(queue, wr->wr_id);
+        return 0;
+    }
+    append(queue, wr->wr_id, wr->sg_list, (unsigned)wr->num_sge);
+    queue->outstanding++;
+    return 0;
+}
+
+int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
+                       struct ibv_recv_wr **bad_wr)
+{
+    int error = 0;
+    spin_lock(queue->lock);
+    while (wr && likely(!(error = post_one(queue, wr))))
+        wr = wr->next;
+    if (unlikely(queue->mode == QUEUE_FLUSHING))
+        cq_unlock(queue->receiver->source->cq);
+    else
+        spin_unlock(queue->lock);
+    if (unlikely(error))
+        *bad_wr = wr;
+    return error;
+}
+
+void receive_queue_repost(struct receive_queue *queue, uint32_t slot)
+{
+    struct scatter scatter;
+    ring_read(&queue->ring, slot, UINT64_MAX, &scatter);
+    append(queue, queue->wr_ids[slot], scatter.sges, scatter.count);
+}
+
+static void drop_all(struct receive_queue *queue, bool flush)
+{
+    const struct ring *ring = &queue->ring;
+    for (uint32_t i = 0; flush && i < load_relaxed(&queue->straggler_count); i++)
+        complete_flushed(queue, queue->wr_ids[queue->stragglers[i]]);
+    for (uint32_t position = load_relaxed(&queue->head); position != queue->posted; position++) {
+        if (flush && !(queue->held && queue->skipped[position & ring->mask]))
+            complete_flushed(queue, queue->wr_ids[position & ring->mask]);
+        store_relaxed(&ring_receive(ring, position)->state,
+                      receive_state(position, RECEIVE_SKIPPED));
+    }
+    for (uint32_t i = 0; i < load_relaxed(&queue->straggler_count); i++)
+        queue->held[queue->stragglers[i]].busy = false;
+    store_relaxed(&queue->straggler_count, 0);
+    store_relaxed(&queue->skips_ahead, 0);
+    store_relaxed(&queue->head, queue->posted);
+    store_relaxed(&ring->shared->next, queue->posted);
+    store_relaxed(&ring->shared->gave_up_at, queue->posted);
+    queue->outstanding = 0;
+}
+
+void receive_queue_flush(struct receive_queue *queue)
+{
+    drop_all(queue, true);
+    queue->mode = QUEUE_FLUSHING;
+}
+
+void receive_queue_clear(struct receive_queue *queue)
+{
+    drop_all(queue, false);
+    queue->mode = QUEUE_CLOSED;
+}
+
+enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t position,
+                               uint64_t length, struct iovec *pieces, unsigned *count)
+{
+    struct scatter scatter;
+    enum outcome outcome = ring_read(&queue->ring, position, length, &scatter);
+    *count = scatter.count;
+    for (unsigned i = 0; i < scatter.count && outcome == OUTCOME_DONE; i++) {
+        const struct ibv_sge *sge = &scatter.sges[i];
+        pieces[i].iov_len = sge->length;
+        pieces[i].iov_base =
+            region_map(sge->lkey, queue->ring.pd, IBV_ACCESS_LOCAL_WRITE, sge->addr, sge->length);
+        if (!pieces[i].iov_base)
+            outcome = OUTCOME_RECEIVE_BROKEN;
+    }
+    return outcome;
+}

@@ -1,0 +1,91 @@
+/* The owner's side of a receive queue: a QP's own, or a shared one. */
+#pragma once
+
+#include "core/cq.h"
+#include "core/ring.h"
+
+#include <sys/uio.h>
+
+#define NO_SLOT UINT32_MAX
+
+/* A slot that is still in use although the harvest has passed it. Either it is a straggler, claimed
+ * by a sender that has not finished, or it is parked until the right CQ is polled. */
+struct held_slot {
+    bool busy;
+    bool arrived;  /* A straggler, in the sweep under way. */
+    bool orphaned; /* A straggler whose sender was dead at the last audit. */
+    uint32_t position, tag;
+    uint32_t next_parked;
+    struct arrival_facts facts;
+};
+
+enum queue_mode {
+    QUEUE_CLOSED,
+    QUEUE_OPEN,
+    QUEUE_FLUSHING,
+};
+
+struct receive_queue {
+    struct ring ring;
+    uint32_t depth;
+    struct spinlock *lock;     /* Its CQ's, or for a shared queue `own_lock`. Guards the rest. */
+    struct receiver *receiver; /* NULL for a shared queue. */
+    enum queue_mode mode;
+    uint32_t posted;       /* The next position to post at. */
+    _Atomic uint32_t head; /* The next position to harvest. A poll peeks without the lock. */
+    uint32_t outstanding;
+    uint64_t *wr_ids;
+
+    /* With many senders. */
+    struct held_slot *held;
+    bool *skipped;        /* By slot: its latest position holds no receive. */
+    uint32_t *stragglers; /* Slots, oldest first. */
+    _Atomic uint32_t straggler_count;
+    _Atomic uint32_t skips_ahead; /* Skipped positions that the head has yet to pass. */
+
+    struct spinlock own_lock;
+    atomic_bool abandoned; /* An evicted visitor may still write to the ring. */
+    struct list sources;
+};
+
+/* A QP as an arrival names it. Changes under the lock of its queue. */
+struct receiver {
+    _Atomic(struct receive_queue *) queue;
+    struct source *source;
+    uint32_t qpn, incarnation;
+};
+
+struct srq {
+    struct ibv_srq ibv;
+    struct object object;
+    struct receive_queue queue;
+};
+
+static inline struct srq *srq_of(struct ibv_srq *ibv)
+{
+    return container_of(ibv, struct srq, ibv);
+}
+
+/* For a zeroed queue. It starts closed, with its own lock. False if memory runs out. */
+bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd,
+                        bool has_many_senders);
+void receive_queue_release(struct receive_queue *queue);
+
+/* As ibv_post_recv. */
+int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
+                       struct ibv_recv_wr **bad_wr);
+
+/* The callers of the rest hold the lock. */
+
+/* Posts a slot's receive again, at the end of the queue, after a claim came to nothing. */
+void receive_queue_repost(struct receive_queue *queue, uint32_t slot);
+
+/* For a QP's own queue, once no sender can reach it. The first completes every receive, now and
+ * from now on, as flushed. The second forgets them and closes the queue. */
+void receive_queue_flush(struct receive_queue *queue);
+void receive_queue_clear(struct receive_queue *queue);
+
+/* Checks a receive's keys, and describes the room for its first `length` bytes in MAX_SGE pieces
+ * or fewer. Needs no lock while the position is claimed. */
+enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t position,
+                               uint64_t length, struct iovec *pieces, unsigned *count);

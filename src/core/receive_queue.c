@@ -10,19 +10,42 @@
 /* Keeps the slot that the owner writes away from the one that the sender reads. */
 #define MIN_SLOTS 8U
 
+/* Takes the shape from `ring`. */
+static bool allocate_ring(struct ring *ring)
+{
+    struct shared_queue *shared = heap_allocate(ring_size(ring->mask, ring->max_sge));
+    if (!shared)
+        return false;
+    store_relaxed(&shared->mask, ring->mask);
+    store_relaxed(&shared->max_sge, ring->max_sge);
+    store_relaxed(&shared->pd, ring->pd);
+    store_relaxed(&shared->has_many_senders, ring->has_many_senders);
+    return ring_open(ring, &home, heap_ref(shared));
+}
+
+void receive_queue_renew(struct receive_queue *queue)
+{
+    struct ring fresh = queue->ring;
+    if (!allocate_ring(&fresh))
+        return;
+    spin_lock(queue->lock);
+    queue->ring = fresh;
+    queue->posted = 0;
+    store_relaxed(&queue->head, 0);
+    store_relaxed(&queue->abandoned, false);
+    spin_unlock(queue->lock);
+}
+
 bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd,
                         bool has_many_senders)
 {
     /* Held slots are stepped over, so in the worst case there must be room for as many again. */
     size_t slots = next_power_of_two(max_u64(has_many_senders ? 2 * depth : depth, MIN_SLOTS));
-    struct shared_queue *shared = heap_allocate(ring_size((uint32_t)slots - 1, max_sge));
-    if (!shared)
-        return false;
-    store_relaxed(&shared->mask, (uint32_t)slots - 1);
-    store_relaxed(&shared->max_sge, max_sge);
-    store_relaxed(&shared->pd, pd);
-    store_relaxed(&shared->has_many_senders, has_many_senders);
-    if (!ring_open(&queue->ring, &home, heap_ref(shared)))
+    queue->ring = (struct ring){.mask = (uint32_t)slots - 1,
+                                .max_sge = max_sge,
+                                .pd = pd,
+                                .has_many_senders = has_many_senders};
+    if (!allocate_ring(&queue->ring))
         return false;
     queue->depth = depth;
     queue->lock = &queue->own_lock;

@@ -71,6 +71,9 @@ bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t ma
                         bool has_many_senders);
 void receive_queue_release(struct receive_queue *queue);
 
+/* Moves a closed queue off a ring that was abandoned, if memory allows. */
+void receive_queue_renew(struct receive_queue *queue);
+
 /* As ibv_post_recv. */
 int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
                        struct ibv_recv_wr **bad_wr);

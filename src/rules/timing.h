@@ -35,3 +35,8 @@ static inline unsigned mtu_bytes(enum ibv_mtu mtu)
 {
     return 1U << mtu_shift(mtu);
 }
+
+static inline enum ibv_mtu mtu_of_bytes(unsigned bytes)
+{
+    return IBV_MTU_256 + __builtin_ctz(bytes / 256);
+}

@@ -1,6 +1,7 @@
 /* The attributes of the device and its port, and the port's GID and P_Key tables. */
 #include "base/compiler.h"
 #include "base/gid_table.h"
+#include "rules/timing.h"
 #include "verbs/device.h"
 #include "verbs/newer_abi.h"
 
@@ -70,11 +71,6 @@ int device_query_ex(struct ibv_context *context, const struct ibv_query_device_e
     ours.phys_port_cnt_ex = ours.orig_attr.phys_port_cnt;
     copy_sized(attributes, size, &ours, sizeof(ours));
     return 0;
-}
-
-static enum ibv_mtu mtu_of_bytes(unsigned bytes)
-{
-    return IBV_MTU_256 + __builtin_ctz(bytes / 256);
 }
 
 int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes,

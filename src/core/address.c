@@ -1,0 +1,50 @@
+#include "core/address.h"
+
+#include "base/gid_table.h"
+#include "base/log.h"
+#include "base/profile.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <string.h>
+
+static void explain_unreachable(const struct in6_addr *destination)
+{
+    char text[INET6_ADDRSTRLEN];
+    if (IN6_IS_ADDR_V4MAPPED(destination))
+        inet_ntop(AF_INET, &destination->s6_addr32[3], text, sizeof(text));
+    else
+        inet_ntop(AF_INET6, destination, text, sizeof(text));
+    log_message("%s is not an address of this host, and the device reaches no other", text);
+}
+
+int address_resolve(const struct ibv_ah_attr *vector, struct address *address)
+{
+    struct gid_entry source;
+    struct in6_addr destination;
+    memcpy(&destination, &vector->grh.dgid, sizeof(destination));
+    if (!vector->is_global || vector->port_num != DEVICE_PORT ||
+        IN6_IS_ADDR_UNSPECIFIED(&destination))
+        return EINVAL;
+    if (!gid_table_get(vector->grh.sgid_index, &source)) {
+        gid_table_refresh();
+        if (!gid_table_get(vector->grh.sgid_index, &source))
+            return EINVAL;
+    }
+    if (IN6_IS_ADDR_V4MAPPED(&source.address) != IN6_IS_ADDR_V4MAPPED(&destination))
+        return EINVAL;
+    *address = (struct address){
+        .route.source = source.address,
+        .route.destination = destination,
+        .route.traffic_class = vector->grh.traffic_class,
+        .route.hop_limit = vector->grh.hop_limit,
+        .route.interface_index = (uint16_t)source.interface_index,
+        .service_level = vector->sl,
+        .is_local = gid_is_local(&destination),
+    };
+    if (!address->is_local) {
+        explain_unreachable(&destination);
+        return ENETUNREACH;
+    }
+    return 0;
+}

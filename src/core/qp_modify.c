@@ -1,0 +1,127 @@
+#include "core/qp_modify.h"
+
+#include "base/gid_table.h"
+#include "core/access.h"
+#include "rules/timing.h"
+#include "rules/transition.h"
+
+static bool values_are_valid(const struct qp *qp, const struct ibv_qp_attr *new, unsigned mask)
+{
+    const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND |
+                            IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
+                            IBV_ACCESS_OPTIONAL_RANGE;
+    return !(mask & IBV_QP_CUR_STATE && new->cur_qp_state != qp->state) &&
+           !(mask & IBV_QP_PORT && new->port_num != DEVICE_PORT) &&
+           !(mask & IBV_QP_PKEY_INDEX && new->pkey_index != 0) &&
+           !(mask & IBV_QP_ACCESS_FLAGS && new->qp_access_flags & ~access) &&
+           !(mask & IBV_QP_PATH_MTU &&
+             (new->path_mtu < IBV_MTU_256 || new->path_mtu > IBV_MTU_4096)) &&
+           !(mask & IBV_QP_DEST_QPN && new->dest_qp_num >> QPN_BITS) &&
+           !(mask & IBV_QP_TIMEOUT && new->timeout > 31) &&
+           !(mask & IBV_QP_MAX_QP_RD_ATOMIC && new->max_rd_atomic > MAX_RD_ATOMIC) &&
+           !(mask & IBV_QP_MAX_DEST_RD_ATOMIC && new->max_dest_rd_atomic > MAX_RD_ATOMIC);
+}
+
+/* An adapter keeps the bits that its fields have room for. */
+static void merge(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned mask)
+{
+#define TAKE(flag, field, bits) \
+    if (mask & (flag))          \
+    to->field = from->field & (bits)
+    TAKE(IBV_QP_PORT, port_num, UINT8_MAX);
+    TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags, UINT32_MAX);
+    TAKE(IBV_QP_QKEY, qkey, UINT32_MAX);
+    TAKE(IBV_QP_PATH_MTU, path_mtu, 7);
+    TAKE(IBV_QP_DEST_QPN, dest_qp_num, UINT32_MAX);
+    TAKE(IBV_QP_RQ_PSN, rq_psn, PSN_MASK);
+    TAKE(IBV_QP_SQ_PSN, sq_psn, PSN_MASK);
+    TAKE(IBV_QP_TIMEOUT, timeout, 31);
+    TAKE(IBV_QP_RETRY_CNT, retry_cnt, 7);
+    TAKE(IBV_QP_RNR_RETRY, rnr_retry, 7);
+    TAKE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 31);
+    TAKE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, UINT8_MAX);
+    TAKE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, UINT8_MAX);
+#undef TAKE
+    if (mask & IBV_QP_AV)
+        to->ah_attr = from->ah_attr;
+}
+
+static int open_path(struct qp *qp, const struct qp_path *path)
+{
+    bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
+    qp->longest_message = is_datagram ? gid_table_active_mtu() : MAX_MESSAGE_SIZE;
+    if (is_datagram)
+        qp->attributes.path_mtu = mtu_of_bytes(qp->longest_message);
+    int error = path->open(qp);
+    if (!error)
+        qp->path = path;
+    return error;
+}
+
+static void open_receives(struct qp *qp)
+{
+    if (!qp->ibv.srq) {
+        spin_lock(qp->receives->lock);
+        qp->receives->mode = QUEUE_OPEN;
+        spin_unlock(qp->receives->lock);
+    }
+}
+
+static void after_move(struct qp *qp, enum ibv_qp_state from, bool wants_drained_event)
+{
+    if (qp->state == IBV_QPS_INIT) {
+        open_receives(qp);
+    } else if (qp->state == IBV_QPS_SQD && from == IBV_QPS_RTS) {
+        qp->attributes.sq_draining = true;
+        qp->attributes.en_sqd_async_notify = wants_drained_event;
+        qp_check_drained(qp);
+    } else if (qp->state == IBV_QPS_RTS && from != IBV_QPS_RTS) {
+        qp->sends.runnable = qp->sends.posted;
+        qp->attributes.sq_draining = false;
+        access_begin();
+        qp->path->start_sending(qp, from);
+        access_end();
+        qp_attend(qp);
+    }
+}
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask,
+              const struct qp_path *(*choose_path)(const struct qp *qp))
+{
+    qp_notice_fault(qp);
+    enum ibv_qp_state from = qp->state;
+    enum ibv_qp_state to = mask & IBV_QP_STATE ? attributes->qp_state : from;
+    if (mask & (IBV_QP_RATE_LIMIT | IBV_QP_CAP))
+        return EOPNOTSUPP;
+    if (!transition_is_allowed(qp->ibv.qp_type, from, to, mask) ||
+        !values_are_valid(qp, attributes, mask))
+        return EINVAL;
+    if (mask & IBV_QP_ALT_PATH ||
+        (mask & IBV_QP_PATH_MIG_STATE && attributes->path_mig_state != IBV_MIG_MIGRATED))
+        return EOPNOTSUPP;
+    if (to == IBV_QPS_RESET) {
+        qp_reset(qp);
+        return 0;
+    }
+    if (to == IBV_QPS_ERR) {
+        qp_enter_error(qp, OUTCOME_DONE);
+        return 0;
+    }
+
+    struct address address = qp->address;
+    int error = mask & IBV_QP_AV ? address_resolve(&attributes->ah_attr, &address) : 0;
+    if (error)
+        return error;
+    struct ibv_qp_attr before = qp->attributes;
+    merge(&qp->attributes, attributes, mask);
+    qp->address = address;
+    error = to == IBV_QPS_RTR ? open_path(qp, choose_path(qp)) : 0;
+    if (error) {
+        qp->attributes = before;
+        return error;
+    }
+    if (!qp_publish(qp, to))
+        return EINVAL;
+    after_move(qp, from, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attributes->en_sqd_async_notify);
+    return 0;
+}

@@ -1,0 +1,29 @@
+/* Serving a request in the process that it is for, as the relay and the wire do. The caller holds
+ * the QP's lock and is between access_begin and access_end. */
+#pragma once
+
+#include "core/qp.h"
+
+/* Memory that a request names. With no length there is no key to check, and `*bytes` is NULL. */
+enum outcome responder_map(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
+                           uint64_t length, void **bytes);
+
+enum outcome responder_run_atomic(const struct qp *qp, enum ibv_wr_opcode opcode, uint32_t rkey,
+                                  uint64_t iova, uint64_t compare_or_add, uint64_t swap,
+                                  uint64_t *original);
+
+/* A QP holds at most one receive, from its claim until it is completed or released. */
+bool responder_claim(struct qp *qp);
+
+/* As receive_queue_map. */
+static inline enum outcome responder_map_receive(const struct qp *qp, uint64_t length,
+                                                 struct iovec *pieces, unsigned *count)
+{
+    return receive_queue_map(qp->receives, qp->claim, length, pieces, count);
+}
+
+/* Fills in the receiving QP. A sole sender's `source_qpn` is the QP's peer. */
+void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicited);
+
+/* Does nothing if no receive is held. */
+void responder_release(struct qp *qp);

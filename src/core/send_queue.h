@@ -1,0 +1,131 @@
+/* A QP's send queue. Requests are counted by a running index, and one is copied into the ring only
+ * if it cannot end inside the call that posts it. Guarded by the QP's lock. */
+#pragma once
+
+#include "core/address.h"
+#include "core/region.h"
+#include "rules/opcode.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+
+struct send_queue {
+    uint32_t posted;
+    uint32_t runnable; /* Equals `posted`, except while the queue drains. */
+    uint32_t finished;
+    _Atomic uint32_t retired; /* The poll of a completion frees its slot and those before it. */
+    uint32_t depth, max_sge, max_inline;
+    uint32_t type_bit; /* As in opcode_info.qp_types. */
+    unsigned signal_all; /* IBV_SEND_SIGNALED or 0. */
+    uint32_t mask, stride;
+    char *ring;
+};
+
+/* A request's local buffers. */
+struct gather {
+    uint64_t length;
+    unsigned count;
+    struct iovec pieces[MAX_SGE];
+};
+
+/* False if memory runs out. */
+bool send_queue_init(struct send_queue *queue, enum ibv_qp_type type,
+                     const struct ibv_qp_cap *capacity, bool signal_all);
+void send_queue_release(struct send_queue *queue);
+
+/* For a request that passed send_queue_check. */
+void send_queue_store(struct send_queue *queue, const struct ibv_send_wr *wr);
+
+static ALWAYS_INLINE struct ibv_send_wr *send_queue_slot(const struct send_queue *queue,
+                                                         uint32_t index)
+{
+    return (void *)(queue->ring + (size_t)(index & queue->mask) * queue->stride);
+}
+
+/* A stored request that has not finished and may run, or NULL. */
+static inline const struct ibv_send_wr *send_queue_at(const struct send_queue *queue,
+                                                      uint32_t index)
+{
+    bool may_run = index - queue->finished < queue->runnable - queue->finished;
+    return may_run ? send_queue_slot(queue, index) : NULL;
+}
+
+static inline const struct ibv_send_wr *send_queue_next(const struct send_queue *queue)
+{
+    return send_queue_at(queue, queue->finished);
+}
+
+static ALWAYS_INLINE uint32_t send_queue_room(const struct send_queue *queue)
+{
+    return queue->depth - (queue->posted - load_acquire(&queue->retired));
+}
+
+/* Counts requests that run without being stored. */
+static ALWAYS_INLINE void send_queue_count(struct send_queue *queue, uint32_t count)
+{
+    queue->runnable = queue->posted += count;
+}
+
+static ALWAYS_INLINE uint64_t request_length(const struct ibv_send_wr *wr)
+{
+    uint64_t length = 0;
+    for (int i = 0; i < wr->num_sge; i++)
+        length += wr->sg_list[i].length;
+    return length;
+}
+
+static ALWAYS_INLINE bool request_is_inline(const struct ibv_send_wr *wr)
+{
+    return wr->send_flags & IBV_SEND_INLINE && opcode_table[wr->opcode].traits & OP_CARRIES_DATA;
+}
+
+/* What ibv_post_send refuses at once: 0 or an errno value. */
+static ALWAYS_INLINE int send_queue_check(const struct send_queue *queue,
+                                          const struct ibv_send_wr *wr)
+{
+    if (unlikely((unsigned)wr->opcode >= OPCODE_COUNT ||
+                 !(opcode_table[wr->opcode].qp_types & queue->type_bit) ||
+                 (unsigned)wr->num_sge > queue->max_sge ||
+                 (queue->type_bit == 1U << IBV_QPT_UD && !wr->wr.ud.ah)))
+        return EINVAL;
+    if (unlikely(request_is_inline(wr) && request_length(wr) > queue->max_inline))
+        return EINVAL;
+    return likely(send_queue_room(queue)) ? 0 : ENOMEM;
+}
+
+/* What an adapter finds when it gets to the request. `longest` is the limit on its length. Empty
+ * buffers are left out. */
+static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr *wr, uint32_t pd,
+                                                       uint32_t longest, struct gather *gather)
+{
+    unsigned traits = opcode_table[wr->opcode].traits;
+    uint32_t access = traits & OP_RETURNS_DATA ? IBV_ACCESS_LOCAL_WRITE : 0;
+    bool is_inline = request_is_inline(wr);
+    gather->length = request_length(wr);
+    gather->count = 0;
+    if (unlikely(gather->length > longest ||
+                 (traits & OP_IS_ATOMIC && gather->length != ATOMIC_SIZE)))
+        return IBV_WC_LOC_LEN_ERR;
+    for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
+        if (!sge->length)
+            continue;
+        void *bytes = is_inline ? pointer_from(sge->addr)
+                                : region_map(sge->lkey, pd, access, sge->addr, sge->length);
+        if (unlikely(!bytes))
+            return IBV_WC_LOC_PROT_ERR;
+        gather->pieces[gather->count++] = (struct iovec){bytes, sge->length};
+    }
+    return IBV_WC_SUCCESS;
+}
+
+/* The two kinds of request keep these in different places. */
+static ALWAYS_INLINE uint64_t request_remote_address(const struct ibv_send_wr *wr)
+{
+    return opcode_table[wr->opcode].traits & OP_IS_ATOMIC ? wr->wr.atomic.remote_addr
+                                                          : wr->wr.rdma.remote_addr;
+}
+
+static ALWAYS_INLINE uint32_t request_rkey(const struct ibv_send_wr *wr)
+{
+    return opcode_table[wr->opcode].traits & OP_IS_ATOMIC ? wr->wr.atomic.rkey : wr->wr.rdma.rkey;
+}

@@ -1,1 +1,1 @@
-nonic_layer(verbs USES base)
+nonic_layer(verbs USES base core local)

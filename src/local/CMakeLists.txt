@@ -1,0 +1,1 @@
+nonic_layer(local USES core roce)

@@ -1,0 +1,158 @@
+#include "local/attempt.h"
+
+#include "local/delivery.h"
+#include "roce/grh.h"
+#include "roce/packet.h"
+
+enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome)
+{
+    if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type))
+        target_report_fault(attempt->target, outcome);
+    attempt->status = outcome_requester_status(outcome);
+    return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
+}
+
+enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result result,
+                              enum outcome fault)
+{
+    switch (result) {
+    case TRANSFER_DONE:
+        return VERDICT_DONE;
+    case TRANSFER_AGAIN:
+        return VERDICT_BUSY;
+    case TRANSFER_FAULT:
+        return attempt_refuse(attempt, fault);
+    default:
+        attempt->status = IBV_WC_RETRY_EXC_ERR;
+        return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
+    }
+}
+
+static enum verdict run_atomic(struct attempt *attempt)
+{
+    const struct ibv_send_wr *wr = attempt->wr;
+    struct target *target = attempt->target;
+    char *word = target_mapped(target, wr->wr.atomic.remote_addr, ATOMIC_SIZE);
+    if (!word || (uintptr_t)word % ATOMIC_SIZE)
+        return VERDICT_RELAY;
+    if (!guard_holds(&target->guard))
+        return VERDICT_BUSY;
+    uint64_t original =
+        request_run_atomic(wr->opcode, word, wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+    if (!guard_holds(&target->guard))
+        return attempt_conclude(attempt, TRANSFER_LOST, OUTCOME_DONE);
+    span_write(&(struct span){attempt->gather.pieces, 0}, (const uint8_t *)&original, ATOMIC_SIZE);
+    return VERDICT_DONE;
+}
+
+static enum verdict copy_bytes(struct attempt *attempt)
+{
+    const struct ibv_send_wr *wr = attempt->wr;
+    enum transfer_kind kind =
+        opcode_table[wr->opcode].traits & OP_RETURNS_DATA ? TRANSFER_READ : TRANSFER_WRITE;
+    enum transfer_result result =
+        transfer(attempt->target, &(struct span){attempt->gather.pieces, 0},
+                 wr->wr.rdma.remote_addr, attempt->gather.length, kind);
+    return attempt_conclude(attempt, result, OUTCOME_ACCESS_ERROR);
+}
+
+/* A write with immediate: its receive stays untouched unless all of it lands. */
+static enum verdict write_and_notify(struct attempt *attempt)
+{
+    struct target *target = attempt->target;
+    uint32_t position = 0;
+    do {
+        if (!ring_find(&target->ring, &position))
+            return delivery_not_ready(attempt, position);
+    } while (!target_claim(target, position));
+
+    enum transfer_result result =
+        transfer(target, &(struct span){attempt->gather.pieces, 0},
+                 attempt->wr->wr.rdma.remote_addr, attempt->gather.length, TRANSFER_WRITE);
+    if (result == TRANSFER_DONE)
+        target_publish(target, position, attempt->qp, attempt->wr,
+                       (struct arrival_facts){.length = (uint32_t)attempt->gather.length});
+    else
+        delivery_abandon(target, position);
+    return attempt_conclude(attempt, result, OUTCOME_ACCESS_ERROR);
+}
+
+static enum verdict use_region(struct attempt *attempt)
+{
+    struct target *target = attempt->target;
+    const struct opcode_info *info = &opcode_table[attempt->wr->opcode];
+    uint64_t iova = request_remote_address(attempt->wr);
+    uint64_t length = attempt->gather.length;
+    if (!request_is_allowed(target->access, info->remote_access, iova))
+        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
+    if (length) {
+        enum sight sight = target_see_region(target, request_rkey(attempt->wr));
+        if (sight == SIGHT_CHANGING)
+            return VERDICT_BUSY;
+        if (sight == SIGHT_NO_SUCH_KEY ||
+            !region_allows(&target->region.facts, target->pd, info->remote_access, iova, length))
+            return attempt_refuse(attempt, OUTCOME_ACCESS_ERROR);
+        if (!target_reaches(target, iova, length))
+            return VERDICT_RELAY;
+    }
+    if (info->traits & OP_IS_ATOMIC)
+        return run_atomic(attempt);
+    return info->traits & OP_TAKES_RECEIVE ? write_and_notify(attempt) : copy_bytes(attempt);
+}
+
+static enum verdict run_connected(struct attempt *attempt)
+{
+    struct target *target = attempt->target;
+    const struct qp *qp = attempt->qp;
+    bool names_region = opcode_table[attempt->wr->opcode].traits & OP_NAMES_REGION;
+    uint32_t key = names_region ? request_rkey(attempt->wr) : target->region.facts.key;
+    if (!target_admits(target, qp, qp->attributes.dest_qp_num, key))
+        return qp_is_reliable(qp) ? VERDICT_UNANSWERED : VERDICT_DONE;
+    if (!target_takes_length(target, attempt->gather.length))
+        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
+    enum verdict verdict =
+        names_region ? use_region(attempt) : delivery_run(attempt, (struct arrival_facts){0});
+    if (verdict == VERDICT_DONE)
+        target->psn += packet_count(qp, attempt->gather.length);
+    return verdict;
+}
+
+static enum verdict run_datagram(struct attempt *attempt)
+{
+    const struct ibv_send_wr *wr = attempt->wr;
+    struct target *target = attempt->target;
+    struct gather *gather = &attempt->gather;
+    target->psn++;
+    if (!target_admits(target, attempt->qp, wr->wr.ud.remote_qpn & PSN_MASK,
+                       target->region.facts.key) ||
+        target->qkey != qp_qkey_for(attempt->qp, wr))
+        return VERDICT_DONE;
+
+    /* The header tells the length of the packet that this would have been. */
+    const struct address *address = &ah_of(wr->wr.ud.ah)->address;
+    bool has_immediate = opcode_table[wr->opcode].traits & OP_HAS_IMMEDIATE;
+    uint8_t grh[GRH_SIZE];
+    grh_build(grh, &address->route,
+              BTH_SIZE + DETH_SIZE + (has_immediate ? sizeof(wr->imm_data) : 0) +
+                  (uint32_t)align_up(gather->length, 4) + ICRC_SIZE);
+    for (unsigned i = gather->count++; i; i--)
+        gather->pieces[i] = gather->pieces[i - 1];
+    gather->pieces[0] = (struct iovec){grh, GRH_SIZE};
+    gather->length += GRH_SIZE;
+    enum verdict verdict = delivery_run(
+        attempt,
+        (struct arrival_facts){.flags = ARRIVAL_HAS_GRH, .service_level = address->service_level});
+    gather->length -= GRH_SIZE;
+    gather->pieces[0].iov_base = NULL;
+    target->psn -= verdict != VERDICT_DONE;
+    return verdict;
+}
+
+enum verdict attempt_run(struct attempt *attempt)
+{
+    const struct qp *qp = attempt->qp;
+    attempt->status = request_gather(attempt->wr, qp->pd, qp->longest_message, &attempt->gather);
+    if (attempt->status != IBV_WC_SUCCESS)
+        return VERDICT_FAILED;
+    return qp->ibv.qp_type == IBV_QPT_UD ? run_datagram(attempt) : run_connected(attempt);
+}

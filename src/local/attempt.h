@@ -1,0 +1,50 @@
+/* One try at one request, made inside a visit to its target. */
+#pragma once
+
+#include "local/target.h"
+#include "local/transfer.h"
+#include "rules/timing.h"
+
+enum verdict {
+    VERDICT_DONE, /* Or dropped, where the transport allows that. */
+    VERDICT_FAILED,
+    VERDICT_UNANSWERED,
+    VERDICT_NOT_READY, /* No receive is posted. */
+    VERDICT_BUSY,      /* The owner is in the middle of something. */
+    VERDICT_RELAY,     /* Only the owner can reach the memory. */
+};
+
+struct attempt {
+    struct qp *qp;
+    struct target *target;
+    const struct ibv_send_wr *wr;
+    bool is_last_try;          /* An unreliable request stops waiting for a receive. */
+    enum ibv_wc_status status; /* For VERDICT_FAILED. */
+    struct gather gather;
+};
+
+/* Fills in the gather. Leaves the visit open. */
+enum verdict attempt_run(struct attempt *attempt);
+
+/* For the parts of local/attempt.c. */
+
+/* The responder turns the request down. */
+enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome);
+enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result result,
+                              enum outcome fault);
+
+static inline bool qp_is_reliable(const struct qp *qp)
+{
+    return qp->ibv.qp_type == IBV_QPT_RC;
+}
+
+/* Packets that the two ends would cut differently are malformed to one of them. */
+static inline bool target_takes_length(const struct target *target, uint64_t length)
+{
+    return !target->mtus_differ || length <= target->agreed_packet;
+}
+
+static inline uint32_t packet_count(const struct qp *qp, uint64_t length)
+{
+    return length ? (uint32_t)((length - 1) >> mtu_shift(qp->attributes.path_mtu)) + 1 : 1;
+}

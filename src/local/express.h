@@ -1,0 +1,131 @@
+/* The commonest requests, with everything that is rare left out: a write or a send of one buffer
+ * and one packet, to mapped memory. Whatever does not fit is left to local/attempt.h, which has
+ * the full rules. */
+#pragma once
+
+#include "local/attempt.h"
+
+/* A range of one of our own regions, remembered for the length of one post. */
+struct source_region {
+    uint32_t key;
+    uint64_t iova, length, address;
+};
+
+static ALWAYS_INLINE const char *express_source(const struct qp *qp, const struct ibv_send_wr *wr,
+                                                struct source_region *source)
+{
+    const struct ibv_sge *sge = wr->sg_list;
+    if (wr->send_flags & IBV_SEND_INLINE)
+        return sge->length <= qp->sends.max_inline ? pointer_from(sge->addr) : NULL;
+    if (sge->lkey != source->key) {
+        const struct region *region = region_find(sge->lkey);
+        if (unlikely(!region || region->facts.pd != qp->pd ||
+                     __atomic_load_n(&region->facts.flags, __ATOMIC_RELAXED) & REGION_HOLED))
+            return NULL;
+        *source = (struct source_region){sge->lkey, region->facts.iova, region->facts.length,
+                                         region->facts.address};
+    }
+    if (unlikely(!range_holds(source->iova, source->length, sge->addr, sge->length)))
+        return NULL;
+    return pointer_from(source->address + (sge->addr - source->iova));
+}
+
+static ALWAYS_INLINE bool express_fits(const struct target *target, const struct ibv_send_wr *wr)
+{
+    return wr->num_sge == 1 && wr->sg_list->length - 1 < target->agreed_packet;
+}
+
+static ALWAYS_INLINE void express_count(struct qp *qp, struct target *target, uint32_t count)
+{
+    send_queue_count(&qp->sends, count);
+    qp->sends.finished += count;
+    target->psn += count;
+}
+
+/* Each returns the first request that it left. `*evicted` is set if that one may have landed. */
+
+static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct target *target,
+                                                        struct ibv_send_wr *wr, bool *evicted)
+{
+    const uint32_t key = wr->wr.rdma.rkey;
+    if (!target_admits(target, qp, qp->attributes.dest_qp_num, key) || !express_fits(target, wr) ||
+        target_see_region(target, key) != SIGHT_CLEAR ||
+        !(target->region.plain_access & target->access & IBV_ACCESS_REMOTE_WRITE))
+        return wr;
+
+    struct source_region source = {0};
+    uint32_t uncounted = 0;
+    for (uint32_t room = send_queue_room(&qp->sends); wr && room; wr = wr->next, room--) {
+        if (wr->opcode != IBV_WR_RDMA_WRITE || wr->wr.rdma.rkey != key || !express_fits(target, wr))
+            break;
+        uint32_t length = wr->sg_list->length;
+        char *to = target_mapped(target, wr->wr.rdma.remote_addr, length);
+        const char *from = express_source(qp, wr, &source);
+        if (unlikely(!to || !from))
+            break;
+        copy_message(to, from, length);
+        if (unlikely(!guard_holds(&target->guard))) {
+            *evicted = true;
+            break;
+        }
+        uncounted++;
+        if (qp_signals(qp, wr)) {
+            express_count(qp, target, uncounted);
+            uncounted = 0;
+            target_tell_news(target);
+            qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+        }
+    }
+    express_count(qp, target, uncounted);
+    return wr;
+}
+
+static ALWAYS_INLINE char *express_receive(struct target *target, uint32_t position,
+                                           uint32_t length)
+{
+    const struct shared_receive *receive = ring_receive(&target->ring, position);
+    uint64_t length_and_key = load_relaxed(&receive->sges[0].length_and_key);
+    if (!load_relaxed(&receive->sge_count) || length_and_key >> 32 < length ||
+        target_see_region(target, (uint32_t)length_and_key) != SIGHT_CLEAR ||
+        !(target->region.plain_access & IBV_ACCESS_LOCAL_WRITE))
+        return NULL;
+    return target_mapped(target, load_relaxed(&receive->sges[0].address), length);
+}
+
+static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct target *target,
+                                                       struct ibv_send_wr *wr, bool *evicted)
+{
+    if (!target_admits(target, qp, qp->attributes.dest_qp_num, target->region.facts.key) ||
+        target->unplaced_from != target->unplaced_to || target->ring.pd != target->pd ||
+        !target->ring.max_sge)
+        return wr;
+
+    struct source_region source = {0};
+    for (uint32_t room = send_queue_room(&qp->sends); wr && room; wr = wr->next, room--) {
+        uint32_t position = 0;
+        if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) ||
+            !express_fits(target, wr) || !ring_find(&target->ring, &position))
+            break;
+        uint32_t length = wr->sg_list->length;
+        char *to = express_receive(target, position, length);
+        const char *from = express_source(qp, wr, &source);
+        if (unlikely(!to || !from || !target_claim(target, position)))
+            break;
+        copy_message(to, from, length);
+        if (likely(guard_holds(&target->guard)))
+            target_publish(target, position, qp, wr, (struct arrival_facts){.length = length});
+        else if (ring_abandon(&target->ring, position))
+            target_ask_for_audit(target);
+        if (unlikely(!guard_holds(&target->guard))) {
+            *evicted = true;
+            break;
+        }
+        __builtin_prefetch(ring_receive(&target->ring, position + 1));
+        express_count(qp, target, 1);
+        if (qp_signals(qp, wr)) {
+            target_tell_news(target);
+            qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+        }
+    }
+    return wr;
+}

@@ -1,0 +1,215 @@
+#include "local/local.h"
+
+#include "core/qp_table.h"
+#include "local/express.h"
+#include "local/relay_client.h"
+#include "local/relay_server.h"
+
+#include <stdlib.h>
+
+/* Any poll retries a waiting request at first. After that only the timer does, less and less often. */
+#define POLLED_RETRIES (2 * MILLISECOND)
+#define SHORTEST_RETRY MILLISECOND
+#define LONGEST_RETRY (16 * MILLISECOND)
+/* Mail announces a served batch, so the timer is there only to notice a death. */
+#define RELAY_CHECK (50 * MILLISECOND)
+/* Programs that allow no retry count on the time that a packet takes to get there. */
+#define RNR_GRACE (20 * MICROSECOND)
+#define UNRELIABLE_PATIENCE (100 * MILLISECOND)
+
+struct link {
+    struct target target;
+    struct {
+        enum verdict verdict; /* VERDICT_DONE for none. */
+        uint32_t request;
+        uint64_t since;
+    } wait;
+    struct relay_client client;
+    struct relay_server server;
+};
+
+static int open_link(struct qp *qp)
+{
+    struct link *link = aligned_alloc(CACHE_LINE, align_up(sizeof(*link), CACHE_LINE));
+    if (!link)
+        return ENOMEM;
+    *link = (struct link){0};
+    target_init(&link->target);
+    qp->path_state = link;
+    return 0;
+}
+
+static void stop(struct qp *qp)
+{
+    struct link *link = qp->path_state;
+    target_leave(&link->target);
+    relay_client_close(&link->client);
+}
+
+static void close_link(struct qp *qp)
+{
+    struct link *link = qp->path_state;
+    target_forget(&link->target);
+    relay_server_close(&link->server);
+    free(link);
+}
+
+static void start_sending(struct qp *qp, enum ibv_qp_state from)
+{
+    struct link *link = qp->path_state;
+    if (from == IBV_QPS_RTR)
+        link->target.psn = qp->attributes.sq_psn;
+}
+
+/* Whoever sees a completion may count on the receiver having been told. */
+static void finish(struct attempt *attempt)
+{
+    if (qp_signals(attempt->qp, attempt->wr))
+        target_tell_news(attempt->target);
+    qp_finish_request(attempt->qp, attempt->wr, (uint32_t)attempt->gather.length);
+}
+
+static void fail(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
+{
+    stop(qp);
+    qp_fail_request(qp, wr, status);
+}
+
+/* True if the request ended, well or badly. */
+static NOINLINE bool run_in_full(struct qp *qp, struct target *target, const struct ibv_send_wr *wr,
+                                 bool evicted)
+{
+    if (send_queue_check(&qp->sends, wr) != 0)
+        return false;
+    struct attempt attempt; /* Too large to clear. */
+    attempt.qp = qp;
+    attempt.target = target;
+    attempt.wr = wr;
+    attempt.is_last_try = false;
+    attempt.gather.length = 0;
+    enum verdict verdict =
+        evicted ? attempt_conclude(&attempt, TRANSFER_LOST, OUTCOME_DONE) : attempt_run(&attempt);
+    if (verdict != VERDICT_DONE && verdict != VERDICT_FAILED)
+        return false;
+    send_queue_count(&qp->sends, 1);
+    if (verdict == VERDICT_DONE)
+        finish(&attempt);
+    else
+        fail(qp, wr, attempt.status);
+    return true;
+}
+
+static struct ibv_send_wr *run_at_once(struct qp *qp, struct ibv_send_wr *wr)
+{
+    struct target *target = &((struct link *)qp->path_state)->target;
+    while (wr) {
+        bool evicted = false;
+        if (likely(target->gate != NO_GATE && qp->ibv.qp_type != IBV_QPT_UD)) {
+            if (wr->opcode == IBV_WR_RDMA_WRITE)
+                wr = express_writes(qp, target, wr, &evicted);
+            else if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
+                wr = express_sends(qp, target, wr, &evicted);
+        }
+        if (likely(!wr) || !run_in_full(qp, target, wr, evicted))
+            break;
+        wr = wr->next;
+        if (qp->state != IBV_QPS_RTS)
+            break;
+    }
+    target_leave(target);
+    return wr;
+}
+
+static uint64_t patience_for(const struct qp *qp, const struct link *link, enum verdict verdict)
+{
+    const struct ibv_qp_attr *attributes = &qp->attributes;
+    if (verdict == VERDICT_RELAY)
+        return NEVER;
+    if (!qp_is_reliable(qp))
+        return verdict == VERDICT_UNANSWERED ? 0 : UNRELIABLE_PATIENCE;
+    if (verdict == VERDICT_UNANSWERED && attributes->timeout)
+        return (attributes->retry_cnt + 1) * ack_timeout(attributes->timeout);
+    if (verdict == VERDICT_NOT_READY && attributes->rnr_retry != RNR_RETRY_FOR_EVER)
+        return max_u64(attributes->rnr_retry * rnr_delay(link->target.min_rnr_timer), RNR_GRACE);
+    return NEVER;
+}
+
+/* Arranges another attempt. False if the request has waited as long as its retries would take. */
+static bool wait_more(struct qp *qp, struct link *link, enum verdict verdict)
+{
+    uint64_t now = clock_now();
+    if (link->wait.verdict != verdict || link->wait.request != qp->sends.finished) {
+        link->wait.verdict = verdict;
+        link->wait.request = qp->sends.finished;
+        link->wait.since = now;
+    }
+    uint64_t waited = now - link->wait.since;
+    uint64_t patience = patience_for(qp, link, verdict);
+    if (waited >= patience)
+        return false;
+    uint64_t delay = min_u64(max_u64(waited / 4, SHORTEST_RETRY), LONGEST_RETRY);
+    if (verdict == VERDICT_RELAY)
+        delay = RELAY_CHECK;
+    else if (verdict != VERDICT_UNANSWERED && waited < POLLED_RETRIES)
+        qp_ask_for_poll(qp);
+    service_arm(&qp->timer, now + min_u64(delay, patience - waited));
+    return true;
+}
+
+/* The verdict is about the oldest request, and VERDICT_DONE means that there was progress. */
+static enum verdict step(struct link *link, struct attempt *attempt)
+{
+    if (link->client.count)
+        return relay_collect(&link->client, attempt);
+    enum verdict verdict = link->client.offset ? VERDICT_RELAY : attempt_run(attempt);
+    if (verdict == VERDICT_DONE)
+        finish(attempt);
+    return verdict == VERDICT_RELAY ? relay_submit(&link->client, attempt) : verdict;
+}
+
+static enum verdict give_up(struct link *link, struct attempt *attempt, enum verdict verdict)
+{
+    if (qp_is_reliable(attempt->qp)) {
+        attempt->status =
+            verdict == VERDICT_NOT_READY ? IBV_WC_RNR_RETRY_EXC_ERR : IBV_WC_RETRY_EXC_ERR;
+        return VERDICT_FAILED;
+    }
+    if (verdict == VERDICT_NOT_READY) {
+        attempt->is_last_try = true;
+        return step(link, attempt);
+    }
+    attempt->gather.length = request_length(attempt->wr);
+    finish(attempt);
+    return VERDICT_DONE;
+}
+
+static void progress(struct qp *qp)
+{
+    struct link *link = qp->path_state;
+    relay_serve(&link->server, qp);
+    struct attempt attempt;
+    attempt.qp = qp;
+    attempt.target = &link->target;
+    while ((attempt.wr = send_queue_next(&qp->sends))) {
+        attempt.is_last_try = false;
+        enum verdict verdict = step(link, &attempt);
+        if (verdict > VERDICT_FAILED) {
+            target_leave(&link->target);
+            if (wait_more(qp, link, verdict))
+                break;
+            verdict = give_up(link, &attempt, verdict);
+        }
+        if (verdict == VERDICT_FAILED)
+            fail(qp, send_queue_next(&qp->sends), attempt.status);
+    }
+    target_leave(&link->target);
+}
+
+const struct qp_path local_path = {
+    .open = open_link,
+    .close = close_link,
+    .start_sending = start_sending,
+    .stop = stop,
+    .run_at_once = run_at_once,
+    .progress = progress,
+};

@@ -1,0 +1,185 @@
+#include "local/relay_client.h"
+
+void relay_client_close(struct relay_client *relay)
+{
+    if (relay->area) {
+        store_release(&relay->area->collected, relay->sequence);
+        pages_unmap(relay->area, sizeof(*relay->area));
+        if (gate_incarnation(atomic_load(&relay->qp->gate)) != relay->incarnation)
+            relay_area_free(&relay->peer->segment, relay->incarnation);
+        peer_put(relay->peer);
+    }
+    *relay = (struct relay_client){0};
+}
+
+static bool is_open_to(const struct relay_client *relay, const struct target *target)
+{
+    return relay->area && relay->peer == target->peer && relay->incarnation == target->incarnation;
+}
+
+static bool open_area(struct relay_client *relay, const struct target *target)
+{
+    relay_client_close(relay);
+    relay->area = relay_area_map(&target->peer->segment, target->incarnation);
+    if (!relay->area)
+        return false;
+    relay->peer = peer_hold(target->peer);
+    relay->qp = target->qp;
+    relay->incarnation = target->incarnation;
+    relay->sequence = load_relaxed(&relay->area->submitted);
+    return true;
+}
+
+/* The part of a request that a record holds, when `used` bytes of the area are taken. Both
+ * submitting and collecting work it out, since the records themselves are the owner's to spoil. */
+static uint32_t part_length(uint64_t message_length, uint32_t offset, uint32_t used)
+{
+    return (uint32_t)min_u64(message_length - offset, RELAY_DATA_SIZE - used);
+}
+
+static uint32_t after_part(uint32_t used, uint32_t length)
+{
+    return (uint32_t)align_up(used + length, CACHE_LINE);
+}
+
+static void describe(struct relay_record *record, const struct ibv_send_wr *wr)
+{
+    unsigned traits = opcode_table[wr->opcode].traits;
+    record->opcode = wr->opcode;
+    record->solicited = (wr->send_flags & IBV_SEND_SOLICITED) != 0;
+    record->immediate = traits & OP_HAS_IMMEDIATE ? wr->imm_data : 0;
+    record->iova = traits & OP_NAMES_REGION ? request_remote_address(wr) : 0;
+    record->rkey = traits & OP_NAMES_REGION ? request_rkey(wr) : 0;
+    record->compare_or_add = traits & OP_IS_ATOMIC ? wr->wr.atomic.compare_add : 0;
+    record->swap = traits & OP_IS_ATOMIC ? wr->wr.atomic.swap : 0;
+}
+
+static void fill_batch(struct relay_client *relay, struct attempt *attempt)
+{
+    const struct qp *qp = attempt->qp;
+    struct gather *gather = &attempt->gather;
+    uint32_t offset = relay->offset;
+    for (uint32_t used = 0; relay->count < RELAY_RECORDS && used < RELAY_DATA_SIZE; offset = 0) {
+        const struct ibv_send_wr *wr = send_queue_at(&qp->sends, qp->sends.finished + relay->count);
+        if (!wr || (relay->count && wr->send_flags & IBV_SEND_FENCE))
+            break;
+        /* A request that is wrong fails when it has become the oldest. */
+        attempt->status = request_gather(wr, qp->pd, qp->longest_message, gather);
+        if (attempt->status != IBV_WC_SUCCESS ||
+            !target_takes_length(attempt->target, gather->length))
+            break;
+        struct relay_record *record = &relay->area->records[relay->count++];
+        uint32_t length = part_length(gather->length, offset, used);
+        describe(record, wr);
+        record->message_length = (uint32_t)gather->length;
+        record->offset = offset;
+        record->length = length;
+        record->data_offset = used;
+        if (opcode_table[wr->opcode].traits & OP_CARRIES_DATA)
+            span_read(&(struct span){gather->pieces, offset}, relay->area->data + used, length);
+        used = after_part(used, length);
+    }
+}
+
+static bool is_answering(struct attempt *attempt)
+{
+    return target_admits(attempt->target, attempt->qp, attempt->qp->attributes.dest_qp_num, 0);
+}
+
+/* Nothing more will come of the batch, and what is left of its message starts over. */
+static enum verdict give_up(struct relay_client *relay)
+{
+    relay_client_close(relay);
+    return VERDICT_UNANSWERED;
+}
+
+enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt)
+{
+    struct target *target = attempt->target;
+    if (!is_answering(attempt) || (relay->offset && !is_open_to(relay, target)))
+        return give_up(relay);
+    store_release(&target->qp->relay_wanted, target->incarnation);
+    target_leave(target);
+    if (!is_open_to(relay, target) && !open_area(relay, target)) {
+        attempt->status = IBV_WC_GENERAL_ERR;
+        return VERDICT_FAILED;
+    }
+    /* Before a reset of our own, we may have left a batch there. */
+    if (load_acquire(&relay->area->served) != relay->sequence)
+        return VERDICT_BUSY;
+
+    fill_batch(relay, attempt);
+    if (!relay->count)
+        return VERDICT_FAILED;
+    store_relaxed(&relay->area->count, relay->count);
+    store_release(&relay->area->submitted, ++relay->sequence);
+    target_send_mail(target, 0);
+    return VERDICT_RELAY;
+}
+
+static void finish_oldest(struct relay_client *relay, struct attempt *attempt, uint64_t length)
+{
+    struct qp *qp = attempt->qp;
+    relay->offset = 0;
+    attempt->target->psn += packet_count(qp, length);
+    qp_finish_request(qp, send_queue_next(&qp->sends), (uint32_t)length);
+}
+
+/* False, with a status, if what was read cannot be stored any more. */
+static bool take_results(struct relay_client *relay, struct attempt *attempt, uint32_t done)
+{
+    struct qp *qp = attempt->qp;
+    struct gather *gather = &attempt->gather;
+    for (uint32_t used = 0; done; done--) {
+        const struct ibv_send_wr *wr = send_queue_next(&qp->sends);
+        uint64_t message_length = request_length(wr);
+        uint32_t length = part_length(message_length, relay->offset, used);
+        if (opcode_table[wr->opcode].traits & OP_RETURNS_DATA) {
+            attempt->status = request_gather(wr, qp->pd, qp->longest_message, gather);
+            if (attempt->status != IBV_WC_SUCCESS)
+                return false;
+            span_write(&(struct span){gather->pieces, relay->offset}, relay->area->data + used,
+                       length);
+        }
+        used = after_part(used, length);
+        relay->offset += length;
+        if (relay->offset == message_length)
+            finish_oldest(relay, attempt, message_length);
+    }
+    return true;
+}
+
+static enum verdict take_refusal(struct relay_client *relay, struct attempt *attempt,
+                                 enum outcome outcome)
+{
+    relay->offset = 0;
+    if (outcome == OUTCOME_NOT_READY)
+        return VERDICT_DONE; /* The next attempt finds that out for itself. */
+    attempt->status = outcome_requester_status(outcome);
+    if (qp_is_reliable(attempt->qp))
+        return VERDICT_FAILED;
+    finish_oldest(relay, attempt, request_length(send_queue_next(&attempt->qp->sends)));
+    return VERDICT_DONE;
+}
+
+enum verdict relay_collect(struct relay_client *relay, struct attempt *attempt)
+{
+    struct relay_area *area = relay->area;
+    /* The owner gives its result before it shuts the gate, so the gate is read first. */
+    bool is_answered = is_answering(attempt) && is_open_to(relay, attempt->target);
+    if (load_acquire(&area->served) != relay->sequence)
+        return is_answered ? VERDICT_RELAY : give_up(relay);
+
+    target_leave(attempt->target);
+    uint32_t count = relay->count;
+    uint32_t done = (uint32_t)min_u64(load_relaxed(&area->done), count);
+    enum outcome outcome = load_relaxed(&area->outcome);
+    relay->count = 0;
+    bool stored = take_results(relay, attempt, done);
+    store_release(&area->collected, relay->sequence);
+    if (!stored)
+        return VERDICT_FAILED;
+    enum verdict verdict = done < count ? take_refusal(relay, attempt, outcome) : VERDICT_DONE;
+    is_answering(attempt); /* Leaving this visit will record the new PSN. */
+    return verdict;
+}

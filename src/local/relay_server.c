@@ -1,0 +1,192 @@
+#include "local/relay_server.h"
+
+#include "base/direct_io.h"
+#include "core/harvest.h"
+#include "core/responder.h"
+#include "roce/span.h"
+#include "rules/request.h"
+
+#include <string.h>
+
+/* The kernel copies, as the program may have unmapped the memory behind our back. */
+static bool copy_in(const struct relay_server *relay, const struct relay_record *record,
+                    const struct iovec *buffers)
+{
+    struct iovec parts[MAX_SGE + 1];
+    struct span span = {buffers, record->offset};
+    unsigned count = 0;
+    for (size_t left = record->length; left; count++) {
+        parts[count].iov_len = left;
+        parts[count].iov_base = span_take(&span, &parts[count].iov_len);
+        left -= parts[count].iov_len;
+    }
+    if (!count)
+        return true;
+    struct iovec *last = &parts[count - 1];
+    size_t tail = message_tail((uintptr_t)last->iov_base + last->iov_len, last->iov_len);
+    last->iov_len -= tail;
+    parts[count++] = (struct iovec){(char *)last->iov_base + last->iov_len, tail};
+    uint64_t data = relay_area_offset(relay->incarnation) + offsetof(struct relay_area, data);
+    return direct_read_at(home.fd, parts, count, data + record->data_offset, record->length);
+}
+
+static bool copy_out(const struct relay_server *relay, const struct relay_record *record,
+                     char *bytes)
+{
+    uint64_t data = relay_area_offset(relay->incarnation) + offsetof(struct relay_area, data);
+    return !record->length ||
+           direct_write_at(home.fd, &(struct iovec){bytes + record->offset, record->length}, 1,
+                           data + record->data_offset, record->length);
+}
+
+static void complete(struct qp *qp, const struct relay_record *record, enum outcome outcome)
+{
+    struct arrival_facts facts = {.length = record->message_length,
+                                  .immediate = record->immediate,
+                                  .opcode = record->opcode,
+                                  .outcome = outcome};
+    responder_complete(qp, &facts, record->solicited);
+}
+
+static bool is_last_part(const struct relay_record *record)
+{
+    return record->offset + record->length == record->message_length;
+}
+
+static enum outcome claim(struct qp *qp, const struct relay_record *record)
+{
+    if (record->offset)
+        return qp->has_claim ? OUTCOME_DONE : OUTCOME_INVALID_REQUEST;
+    responder_release(qp);
+    return responder_claim(qp) ? OUTCOME_DONE : OUTCOME_NOT_READY;
+}
+
+static enum outcome serve_send(struct relay_server *relay, struct qp *qp,
+                               const struct relay_record *record)
+{
+    enum outcome outcome = claim(qp, record);
+    if (outcome != OUTCOME_DONE)
+        return outcome;
+    struct iovec buffers[MAX_SGE];
+    unsigned count = 0;
+    outcome = responder_map_receive(qp, record->message_length, buffers, &count);
+    if (outcome == OUTCOME_DONE && !copy_in(relay, record, buffers))
+        outcome = OUTCOME_RECEIVE_BROKEN;
+    if (outcome != OUTCOME_DONE || is_last_part(record))
+        complete(qp, record, outcome);
+    return outcome;
+}
+
+static enum outcome serve_region(struct relay_server *relay, struct qp *qp,
+                                 const struct relay_record *record)
+{
+    const struct opcode_info *info = &opcode_table[record->opcode];
+    struct iovec bytes = {NULL, record->message_length};
+    enum outcome outcome = responder_map(qp, info->remote_access, record->rkey, record->iova,
+                                         record->message_length, &bytes.iov_base);
+    if (outcome == OUTCOME_DONE && info->traits & OP_TAKES_RECEIVE)
+        outcome = claim(qp, record);
+    if (outcome != OUTCOME_DONE)
+        return outcome;
+    if (!(info->traits & OP_RETURNS_DATA ? copy_out(relay, record, bytes.iov_base)
+                                         : copy_in(relay, record, &bytes)))
+        return OUTCOME_ACCESS_ERROR;
+    if (info->traits & OP_TAKES_RECEIVE && is_last_part(record))
+        complete(qp, record, OUTCOME_DONE);
+    return OUTCOME_DONE;
+}
+
+static enum outcome serve_atomic(struct relay_server *relay, struct qp *qp,
+                                 const struct relay_record *record)
+{
+    if (record->length != ATOMIC_SIZE)
+        return OUTCOME_INVALID_REQUEST;
+    uint64_t original = 0;
+    enum outcome outcome = responder_run_atomic(qp, record->opcode, record->rkey, record->iova,
+                                                record->compare_or_add, record->swap, &original);
+    memcpy(relay->area->data + record->data_offset, &original, ATOMIC_SIZE);
+    return outcome;
+}
+
+static enum outcome serve_record(struct relay_server *relay, struct qp *qp,
+                                 struct relay_record record)
+{
+    if (record.opcode >= OPCODE_COUNT ||
+        !(opcode_table[record.opcode].qp_types & qp->sends.type_bit) ||
+        !range_holds(0, record.message_length, record.offset, record.length) ||
+        !range_holds(0, RELAY_DATA_SIZE, record.data_offset, record.length))
+        return OUTCOME_INVALID_REQUEST;
+    unsigned traits = opcode_table[record.opcode].traits;
+    if (traits & OP_IS_ATOMIC)
+        return serve_atomic(relay, qp, &record);
+    return (traits & OP_NAMES_REGION ? serve_region : serve_send)(relay, qp, &record);
+}
+
+static void tell_requester(struct relay_server *relay, const struct qp *qp)
+{
+    uint32_t qpn = qp->attributes.dest_qp_num;
+    if (!relay->requester) {
+        relay->requester = peer_get(qpn >> QPN_BLOCK_BITS);
+        if (!relay->requester)
+            return;
+        segment_qp(&relay->requester->segment, qpn, &relay->requester_index);
+    }
+    struct segment *segment = &relay->requester->segment;
+    segment_send_mail(segment, &segment->header->qp_mail, relay->requester_index);
+}
+
+static bool has_batch(struct relay_server *relay, const struct qp *qp)
+{
+    if (!relay->area) {
+        relay->incarnation = gate_incarnation(qp->gate);
+        if (load_acquire(&qp->shared->relay_wanted) != relay->incarnation ||
+            qp->ibv.qp_type == IBV_QPT_UD)
+            return false;
+        relay->area = relay_area_map(&home, relay->incarnation);
+    }
+    return relay->area && load_acquire(&relay->area->submitted) != relay->sequence;
+}
+
+/* Payloads that were sent earlier must not land on top of this batch. */
+static void place_earlier_payloads(struct qp *qp)
+{
+    struct source *source = qp->receiver->source;
+    cq_lock(source->cq);
+    harvest(source, HARVEST_UNATTENDED);
+    cq_unlock(source->cq);
+}
+
+void relay_serve(struct relay_server *relay, struct qp *qp)
+{
+    if (likely(!has_batch(relay, qp)))
+        return;
+    struct relay_area *area = relay->area;
+    relay->sequence = load_acquire(&area->submitted);
+    place_earlier_payloads(qp);
+
+    uint32_t count = (uint32_t)min_u64(load_relaxed(&area->count), RELAY_RECORDS);
+    uint32_t done = 0;
+    enum outcome outcome = OUTCOME_DONE;
+    while (done < count && (outcome = serve_record(relay, qp, area->records[done])) == OUTCOME_DONE)
+        done++;
+    store_relaxed(&area->done, done);
+    store_relaxed(&area->outcome, outcome);
+    store_release(&area->served, relay->sequence);
+    tell_requester(relay, qp);
+    if (outcome != OUTCOME_DONE)
+        responder_release(qp);
+    if (outcome_breaks_responder(outcome, qp->ibv.qp_type))
+        qp_enter_error(qp, outcome);
+}
+
+void relay_server_close(struct relay_server *relay)
+{
+    if (relay->area) {
+        /* A result that waits is freed by the requester. */
+        if (load_acquire(&relay->area->collected) == relay->sequence)
+            relay_area_free(&home, relay->incarnation);
+        pages_unmap(relay->area, sizeof(*relay->area));
+    }
+    if (relay->requester)
+        peer_put(relay->requester);
+}

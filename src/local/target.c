@@ -1,0 +1,174 @@
+#include "local/target.h"
+
+#include "rules/timing.h"
+
+#include <string.h>
+
+void target_init(struct target *target)
+{
+    *target = (struct target){.gate = NO_GATE};
+}
+
+void target_forget(struct target *target)
+{
+    target_leave(target);
+    if (target->peer)
+        peer_put(target->peer);
+    target->peer = NULL;
+    target->gate = NO_GATE;
+    target->incarnation = 0;
+    target->region.facts.key = 0;
+}
+
+bool target_resolve(struct target *target, const struct qp *sender, uint32_t qpn)
+{
+    target_forget(target);
+    uint32_t block = qpn >> QPN_BLOCK_BITS;
+    if (block == 0 || block >= QPN_BLOCK_COUNT - 1)
+        return false;
+    target->peer = peer_get(block);
+    if (!target->peer)
+        return false;
+    target->qpn = qpn;
+    target->qp = segment_qp(&target->peer->segment, qpn, &target->index);
+    if (!target->qp) {
+        target_forget(target);
+        return false;
+    }
+    /* Threads that use different QPs mostly use different cache lines. */
+    target->guard.word = &target->peer->guards->lines[sender->index % GUARD_LINES].words[0];
+    return true;
+}
+
+/* What stays the same until the QP is reset. */
+static bool read_connection(struct target *target, const struct qp *sender)
+{
+    struct shared_qp *qp = target->qp;
+    struct segment *segment = &target->peer->segment;
+    enum ibv_qp_type type = sender->ibv.qp_type;
+    if (load_relaxed(&qp->type) != type ||
+        (type != IBV_QPT_UD && load_relaxed(&qp->peer_qpn) != sender->ibv.qp_num) ||
+        (type == IBV_QPT_RC && load_relaxed(&qp->expected_psn) != (target->psn & PSN_MASK)))
+        return false;
+    target->cq = segment_at(segment, load_relaxed(&qp->cq_ref), sizeof(*target->cq));
+    if (!target->cq || !ring_open(&target->ring, segment, load_relaxed(&qp->queue_ref)))
+        return false;
+    target->cq_index = load_relaxed(&target->cq->index);
+    target->cq_bucket = load_relaxed(&qp->cq_bucket);
+    target->pd = load_relaxed(&qp->pd);
+    uint32_t mtu = load_relaxed(&qp->path_mtu);
+    target->mtus_differ = type != IBV_QPT_UD && mtu != sender->attributes.path_mtu;
+    target->agreed_packet = mtu_bytes(min_u64(mtu, sender->attributes.path_mtu));
+    target->unplaced_from = target->unplaced_to = 0;
+    target->region.facts.key = 0;
+    return true;
+}
+
+bool target_refresh(struct target *target, const struct qp *sender)
+{
+    struct shared_qp *qp = target->qp;
+    target_tell_news(target);
+    target->gate = NO_GATE;
+    if (!segment_is_alive(&target->peer->segment)) {
+        target_forget(target);
+        return false;
+    }
+    uint64_t gate = load_acquire(&qp->gate);
+    if (!state_receives(gate_state(gate)) || !gate_incarnation(gate))
+        return false;
+    if (gate_incarnation(gate) != target->incarnation) {
+        target->incarnation = 0;
+        if (!read_connection(target, sender))
+            return false;
+        target->incarnation = gate_incarnation(gate);
+    }
+    target->access = load_relaxed(&qp->access);
+    target->qkey = load_relaxed(&qp->qkey);
+    target->min_rnr_timer = load_relaxed(&qp->min_rnr_timer);
+    target->gate = gate;
+    if (gate_state(gate) == IBV_QPS_RTR && sender->ibv.qp_type != IBV_QPT_UD)
+        target_send_mail(target, MAIL_FIRST_REQUEST);
+    return true;
+}
+
+static void map_region(struct target *target)
+{
+    struct seen_region *region = &target->region;
+    const struct region_facts *facts = &region->facts;
+    region->plain_access =
+        facts->pd == target->pd && !(facts->flags & REGION_HOLED) ? facts->flags : 0;
+    region->mapped_iova = region->mapped_length = 0;
+    region->mapped = NULL;
+
+    uint64_t start = max_u64(facts->address, facts->extent_address);
+    uint64_t end =
+        min_u64(facts->address + facts->length, facts->extent_address + facts->extent_length);
+    char *window = start < end ? peer_window(target->peer, facts) : NULL;
+    if (window) {
+        region->mapped = window + (start - facts->extent_address);
+        region->mapped_iova = facts->iova + (start - facts->address);
+        region->mapped_length = end - start;
+    }
+}
+
+enum sight target_read_region(struct target *target, uint32_t key)
+{
+    struct seen_region *region = &target->region;
+    region->facts.key = 0;
+    region->shared = key ? segment_region(&target->peer->segment, key) : NULL;
+    if (!region->shared)
+        return SIGHT_NO_SUCH_KEY;
+
+    uint64_t words[ARRAY_SIZE(region->shared->facts)];
+    region->version = load_acquire(&region->shared->version);
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        words[i] = load_acquire(&region->shared->facts[i]);
+    if (region->version % 2 || !target_region_is_current(target))
+        return SIGHT_CHANGING;
+
+    struct region_facts facts;
+    memcpy(&facts, words, sizeof(facts));
+    if (facts.key != key)
+        return SIGHT_NO_SUCH_KEY;
+    if (facts.flags & REGION_FROZEN)
+        return SIGHT_CHANGING;
+    region->facts = facts;
+    map_region(target);
+    return SIGHT_CLEAR;
+}
+
+void target_ask_for_audit(struct target *target)
+{
+    struct segment *segment = &target->peer->segment;
+    segment_send_mail(segment, &segment->header->cq_mail, target->cq_index);
+}
+
+void target_do_duty(struct target *target, enum cq_duty duty, uint32_t count)
+{
+    if (duty == DUTY_AUDIT) {
+        target_ask_for_audit(target);
+        return;
+    }
+    if (!peer_wake_channel(target->peer, load_relaxed(&target->cq->channel))) {
+        atomic_fetch_add(&target->cq->forwarded, 1);
+        target_ask_for_audit(target);
+    }
+    cq_signal_woken(target->cq, count);
+}
+
+void target_send_mail(struct target *target, enum qp_mail mail)
+{
+    struct segment *segment = &target->peer->segment;
+    if (mail)
+        atomic_fetch_or(&target->qp->mail, mail);
+    segment_send_mail(segment, &segment->header->qp_mail, target->index);
+}
+
+void target_report_fault(struct target *target, enum outcome outcome)
+{
+    uint64_t gate = atomic_load(&target->qp->gate);
+    while (gate_incarnation(gate) == target->incarnation && state_receives(gate_state(gate)))
+        if (atomic_compare_exchange_weak(&target->qp->gate, &gate, gate_with_fault(gate, outcome)))
+            break;
+    target_send_mail(target, 0);
+}

@@ -33,6 +33,8 @@
 #define MAX_CQE ((1U << 22) - 1)
 #define MAX_SGE 32U
 #define MAX_INLINE_DATA 1024U
+#define MIN_INLINE_DATA 64U /* Granted to every QP, as some programs use it without asking. */
+#define COMPLETION_VECTORS 4U
 #define MAX_RD_ATOMIC 16U
 #define MAX_MESSAGE_SIZE (UINT32_C(1) << 31)
 #define MAX_MR_SIZE (UINT64_C(1) << 47)

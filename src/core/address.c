@@ -18,7 +18,7 @@ static void explain_unreachable(const struct in6_addr *destination)
     log_message("%s is not an address of this host, and the device reaches no other", text);
 }
 
-int address_resolve(const struct ibv_ah_attr *vector, struct address *address)
+int address_from_vector(const struct ibv_ah_attr *vector, struct address *address)
 {
     struct gid_entry source;
     struct in6_addr destination;

@@ -23,4 +23,4 @@ static inline struct ah *ah_of(struct ibv_ah *ibv)
 }
 
 /* Returns 0 or an errno value. */
-int address_resolve(const struct ibv_ah_attr *vector, struct address *address);
+int address_from_vector(const struct ibv_ah_attr *vector, struct address *address);

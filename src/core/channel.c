@@ -140,7 +140,8 @@ struct cq *channel_take_event(struct channel *channel)
     if (load_relaxed(&channel->may_have_backlog) &&
         atomic_exchange(&channel->may_have_backlog, false))
         fire_backlogs(channel);
-    /* A count may belong to a CQ that is gone, or repeat one that was given on a sender's behalf. */
+    /* A count may belong to a CQ that is gone, or repeat one that was given on a sender's behalf.
+     */
     for (;;) {
         uint64_t count = 0;
         if (read(channel->ibv.fd, &count, sizeof(count)) < 0)

@@ -19,7 +19,7 @@ static ALWAYS_INLINE bool source_may_have_arrivals(const struct source *source)
 {
     const struct receive_queue *queue = source->queue;
     return ring_has_arrival(&queue->ring, load_relaxed(&queue->head)) ||
-           (queue->held && (load_relaxed(&source->first_parked) != NO_SLOT ||
-                            load_relaxed(&queue->straggler_count) ||
-                            load_relaxed(&queue->skips_ahead)));
+           (queue->held &&
+            (load_relaxed(&source->first_parked) != NO_SLOT ||
+             load_relaxed(&queue->straggler_count) || load_relaxed(&queue->skips_ahead)));
 }

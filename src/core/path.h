@@ -1,8 +1,9 @@
 /* What carries a QP's requests. A QP has a path from RTR until it is reset or destroyed.
  *
  * Every operation runs under the QP's lock, and `start_sending` and `progress` between
- * access_begin and access_end. A path reads requests with send_queue_next or send_queue_at, and ends each, in order, with qp_finish_request or
- * qp_fail_request. It serves a peer's requests with core/responder.h. */
+ * access_begin and access_end. A path reads requests with send_queue_next or send_queue_at, and
+ * ends each, in order, with qp_finish_request or qp_fail_request. It serves a peer's requests with
+ * core/responder.h. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -20,6 +21,9 @@ struct qp_path {
 
     /* The QP is entering the error state, or is about to be closed. May be called twice. */
     void (*stop)(struct qp *qp);
+
+    /* Updates sq_psn and rq_psn. */
+    void (*query_psns)(const struct qp *qp, struct ibv_qp_attr *attributes);
 
     /* Optional. With the send queue idle, runs the leading requests that can end at once, without
      * storing them. Returns the first that it left. */

@@ -31,12 +31,6 @@ static bool has_own_receives(const struct qp *qp)
     return qp->receives == &qp->own_receives;
 }
 
-static void set_state(struct qp *qp, enum ibv_qp_state state)
-{
-    qp->state = state;
-    qp->ibv.state = state;
-}
-
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
     async_event_raise(&qp->object, &qp->ibv, type);
@@ -83,7 +77,7 @@ bool qp_publish(struct qp *qp, enum ibv_qp_state state)
         return false;
     }
     qp->gate = gate;
-    set_state(qp, state);
+    qp->state = state;
     return true;
 }
 
@@ -153,7 +147,7 @@ static enum outcome shut_gate(struct qp *qp, uint64_t gate)
     uint64_t found = atomic_exchange(&qp->shared->gate, gate);
     enum outcome fault = found == qp->gate ? OUTCOME_DONE : gate_outcome(found);
     qp->gate = gate;
-    set_state(qp, gate_state(gate));
+    qp->state = gate_state(gate);
     qp->attributes.sq_draining = false;
     if (qp->path)
         qp->path->stop(qp);
@@ -195,12 +189,11 @@ void qp_notice_fault(struct qp *qp)
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
 {
     /* An unreliable QP goes on receiving. */
-    bool breaks_qp = qp->ibv.qp_type == IBV_QPT_RC ||
-                     load_acquire(&qp->shared->gate) != qp->gate;
+    bool breaks_qp = qp->ibv.qp_type == IBV_QPT_RC || load_acquire(&qp->shared->gate) != qp->gate;
     if (breaks_qp)
         begin_error(qp, OUTCOME_DONE);
     else
-        set_state(qp, IBV_QPS_SQE);
+        qp->state = IBV_QPS_SQE;
     qp->sends.finished++;
     qp_report_request(qp, wr, status, 0);
     flush_sends(qp);

@@ -47,7 +47,8 @@ void qp_release(struct qp *qp);
 /* As ibv_post_send. */
 int qp_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 
-/* The callers of the rest hold the lock, and are not inside a guard unless the function is inline. */
+/* The callers of the rest hold the lock, and are not inside a guard unless the function is inline.
+ */
 
 /* Reads the mail, lets the path work, and finishes what a visitor held up. */
 void qp_attend(struct qp *qp);

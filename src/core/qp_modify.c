@@ -109,7 +109,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     }
 
     struct address address = qp->address;
-    int error = mask & IBV_QP_AV ? address_resolve(&attributes->ah_attr, &address) : 0;
+    int error = mask & IBV_QP_AV ? address_from_vector(&attributes->ah_attr, &address) : 0;
     if (error)
         return error;
     struct ibv_qp_attr before = qp->attributes;

@@ -56,7 +56,8 @@ bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t ma
         queue->skipped = calloc(slots, sizeof(*queue->skipped));
         queue->stragglers = malloc(slots * sizeof(*queue->stragglers));
     }
-    if (queue->wr_ids && (!has_many_senders || (queue->held && queue->skipped && queue->stragglers)))
+    if (queue->wr_ids &&
+        (!has_many_senders || (queue->held && queue->skipped && queue->stragglers)))
         return true;
     receive_queue_release(queue);
     return false;

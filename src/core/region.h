@@ -26,7 +26,8 @@ bool regions_open(void);
 void regions_close(void);
 void regions_forget_after_fork(void);
 
-/* Takes `pd`, `flags`, `iova`, `length` and `address` from `wanted`. NULL, with errno, on failure. */
+/* Takes `pd`, `flags`, `iova`, `length` and `address` from `wanted`. NULL, with errno, on failure.
+ */
 struct region *region_register(const struct region_facts *wanted);
 
 /* When this returns, nobody touches the memory through this region. */

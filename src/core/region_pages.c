@@ -17,7 +17,11 @@
 
 /* Regions that allow deferred payloads lie in a tree of their own, so that a new region finds what
  * it needs without looking at every region that it overlaps. */
-enum { PLAIN, DEFERRABLE, TREE_COUNT };
+enum {
+    PLAIN,
+    DEFERRABLE,
+    TREE_COUNT
+};
 
 static struct {
     pthread_mutex_t lock;      /* Guards regions, trees and extents. */
@@ -121,7 +125,8 @@ static void move_back(struct extent *extent, bool found_evicted)
 {
     uint64_t start = extent->range.start;
     uint64_t end = extent->range.end;
-    for_each_region(region, start, end) {
+    for_each_region(region, start, end)
+    {
         if (region->facts.extent_offset == extent->offset)
             region->facts.extent_length = 0;
         change_flags(region, REGION_FROZEN, 0);
@@ -129,8 +134,7 @@ static void move_back(struct extent *extent, bool found_evicted)
     if (next_region(NULL, start, end) && drain_range(start, end))
         found_evicted = true;
     extent_move_back(extent, found_evicted);
-    for_each_region(region, start, end)
-        change_flags(region, 0, REGION_FROZEN);
+    for_each_region(region, start, end) change_flags(region, 0, REGION_FROZEN);
 }
 
 static void move_back_range(uint64_t start, uint64_t end, bool found_evicted)
@@ -141,7 +145,8 @@ static void move_back_range(uint64_t start, uint64_t end, bool found_evicted)
 
 static void make_hole(uint64_t start, uint64_t end)
 {
-    for_each_region(region, start, end) {
+    for_each_region(region, start, end)
+    {
         struct region_facts *facts = &region->facts;
         bool holed = facts->flags & REGION_HOLED;
         __atomic_store_n(&facts->hole_start, holed ? min_u64(facts->hole_start, start) : start,
@@ -179,7 +184,8 @@ static uint32_t stop_deferring(uint64_t start, uint64_t end)
     }
     drain_range(start, end);
     uint32_t cqs = 0;
-    for_each_region(region, start, end) {
+    for_each_region(region, start, end)
+    {
         uint32_t into = atomic_load(&region->shared->deferred_into);
         if (into && into != cqs)
             cqs = cqs ? MANY_CQS : into;
@@ -295,10 +301,15 @@ void region_pages_abandon(uint32_t key)
     unlock();
 }
 
+bool region_pages_exist(void)
+{
+    return load_relaxed(&pages.count);
+}
+
 /* Moved pages may reach beyond the region that keeps them there. */
 static bool may_concern_regions(uint64_t start, uint64_t end)
 {
-    if (holds_lock || !load_relaxed(&pages.count))
+    if (holds_lock)
         return false;
     spin_lock(&pages.tree_lock);
     bool found = interval_next(pages.trees[PLAIN], NULL, start, end) ||

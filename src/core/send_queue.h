@@ -15,7 +15,7 @@ struct send_queue {
     uint32_t finished;
     _Atomic uint32_t retired; /* The poll of a completion frees its slot and those before it. */
     uint32_t depth, max_sge, max_inline;
-    uint32_t type_bit; /* As in opcode_info.qp_types. */
+    uint32_t type_bit;   /* As in opcode_info.qp_types. */
     unsigned signal_all; /* IBV_SEND_SIGNALED or 0. */
     uint32_t mask, stride;
     char *ring;
@@ -25,7 +25,7 @@ struct send_queue {
 struct gather {
     uint64_t length;
     unsigned count;
-    struct iovec pieces[MAX_SGE];
+    struct iovec pieces[MAX_SGE + 1]; /* A path may add a header. */
 };
 
 /* False if memory runs out. */

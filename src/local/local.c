@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-/* Any poll retries a waiting request at first. After that only the timer does, less and less often. */
+/* Any poll retries a waiting request at first. After that only the timer does, less and less often.
+ */
 #define POLLED_RETRIES (2 * MILLISECOND)
 #define SHORTEST_RETRY MILLISECOND
 #define LONGEST_RETRY (16 * MILLISECOND)
@@ -59,6 +60,14 @@ static void start_sending(struct qp *qp, enum ibv_qp_state from)
     struct link *link = qp->path_state;
     if (from == IBV_QPS_RTR)
         link->target.psn = qp->attributes.sq_psn;
+}
+
+static void query_psns(const struct qp *qp, struct ibv_qp_attr *attributes)
+{
+    const struct link *link = qp->path_state;
+    attributes->sq_psn = link->target.psn & PSN_MASK;
+    if (qp_is_reliable(qp))
+        attributes->rq_psn = load_relaxed(&qp->shared->expected_psn) & PSN_MASK;
 }
 
 /* Whoever sees a completion may count on the receiver having been told. */
@@ -210,6 +219,7 @@ const struct qp_path local_path = {
     .close = close_link,
     .start_sending = start_sending,
     .stop = stop,
+    .query_psns = query_psns,
     .run_at_once = run_at_once,
     .progress = progress,
 };

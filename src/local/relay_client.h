@@ -14,11 +14,6 @@ struct relay_client {
     uint32_t offset; /* How much of the oldest request earlier batches have done. */
 };
 
-static inline bool relay_is_in_use(const struct relay_client *relay)
-{
-    return relay->count || relay->offset;
-}
-
 /* Submits the oldest stored request, and those after it that fit. VERDICT_RELAY if it went. */
 enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt);
 

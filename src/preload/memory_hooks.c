@@ -29,14 +29,14 @@ static void announce(const void *address, size_t length, enum page_change change
 /* An allocator may map memory while the next definition is being looked up, which allocates. */
 static THREAD_LOCAL bool looking_up;
 
-#define PASS_ON(name, type, ...)                                     \
-    ({                                                               \
-        __typeof__(&(name)) next = NULL;                             \
-        if (!looking_up) {                                           \
-            looking_up = true;                                       \
-            next = NEXT(name);                                       \
-            looking_up = false;                                      \
-        }                                                            \
+#define PASS_ON(name, type, ...)                                           \
+    ({                                                                     \
+        __typeof__(&(name)) next = NULL;                                   \
+        if (!looking_up) {                                                 \
+            looking_up = true;                                             \
+            next = NEXT(name);                                             \
+            looking_up = false;                                            \
+        }                                                                  \
         next ? next(__VA_ARGS__) : (type)syscall(SYS_##name, __VA_ARGS__); \
     })
 
@@ -86,7 +86,8 @@ NONIC_EXPORT int madvise(void *address, size_t length, int advice)
 {
     if (advice == MADV_DONTFORK || advice == MADV_WIPEONFORK)
         extents_mind_fork_advice();
-    bool is_a_hint = advice <= MADV_WILLNEED || (advice >= MADV_MERGEABLE && advice <= MADV_DODUMP) ||
+    bool is_a_hint = advice <= MADV_WILLNEED ||
+                     (advice >= MADV_MERGEABLE && advice <= MADV_DODUMP) ||
                      (advice >= MADV_COLD && advice <= MADV_POPULATE_WRITE);
     if (!is_a_hint)
         announce(address, length, PAGES_ADVISED);

@@ -42,3 +42,25 @@ void grh_build(uint8_t grh[GRH_SIZE], const struct roce_route *route, uint32_t s
     memset(grh, 0, GRH_SIZE - sizeof header);
     memcpy(grh + GRH_SIZE - sizeof header, &header, sizeof header);
 }
+
+static struct in6_addr mapped(uint32_t ipv4)
+{
+    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(UINT16_MAX), ipv4}};
+}
+
+bool grh_parse(const uint8_t grh[GRH_SIZE], struct roce_route *route)
+{
+    struct iphdr four;
+    memcpy(&four, grh + GRH_SIZE - sizeof four, sizeof four);
+    if (four.version == 4 && four.ihl == IPV4_HEADER_SIZE / 4 && checksum(&four) == 0) {
+        *route = (struct roce_route){mapped(four.saddr), mapped(four.daddr),
+                                     .traffic_class = four.tos, .hop_limit = four.ttl};
+        return true;
+    }
+    struct ip6_hdr six;
+    memcpy(&six, grh, sizeof six);
+    *route = (struct roce_route){six.ip6_src, six.ip6_dst,
+                                 .traffic_class = (uint8_t)(ntohl(six.ip6_flow) >> 20),
+                                 .hop_limit = six.ip6_hlim};
+    return ntohl(six.ip6_flow) >> 28 == 6;
+}

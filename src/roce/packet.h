@@ -8,6 +8,7 @@
 
 #define ROCE_PORT 4791U
 #define BTH_SIZE 12U
+#define DETH_SIZE 8U
 #define ICRC_SIZE 4U
 #define ROCE_MAX_HEADERS 44U /* BTH, XRCETH and AtomicETH. */
 

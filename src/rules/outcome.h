@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 
 enum outcome {
     OUTCOME_DONE,
@@ -12,6 +13,14 @@ enum outcome {
     OUTCOME_RECEIVE_BROKEN, /* The receive names memory that it may not write. */
     OUTCOME_COUNT,
 };
+
+/* Whether the responder's QP enters the error state. An unreliable one drops what it dislikes. */
+static inline bool outcome_breaks_responder(enum outcome outcome, enum ibv_qp_type type)
+{
+    if (type == IBV_QPT_UC || type == IBV_QPT_UD)
+        return outcome == OUTCOME_RECEIVE_BROKEN;
+    return outcome > OUTCOME_NOT_READY;
+}
 
 /* For an outcome that breaks the connection. */
 static inline enum ibv_wc_status outcome_requester_status(enum outcome outcome)

@@ -77,7 +77,8 @@ static enum departure await_departure(struct drain *drain, uint32_t row, _Atomic
         peer_put(visitor);
         return departure;
     }
-    /* It is dead, unless it was stopped while the agent was replaced. Eviction is right for both. */
+    /* It is dead, unless it was stopped while the agent was replaced. Eviction is right for both.
+     */
     if (!atomic_compare_exchange_strong(word, &value, value | GUARD_EVICTED))
         return value & GUARD_EVICTED ? VISITOR_EVICTED : VISITOR_LEFT;
     clock_sleep(STORES_LAND);

@@ -5,7 +5,8 @@
  * a full barrier, and waits for every word that names it to change.
  *
  * A visitor that stays put may be stopped for good. Unless it is inside a cross-memory call, the
- * owner then evicts it: marks its word, and abandons all shared memory that it could still touch. */
+ * owner then evicts it: marks its word, and abandons all shared memory that it could still touch.
+ */
 #pragma once
 
 #include "base/clock.h"
@@ -83,9 +84,9 @@ struct drain {
     bool (*concerns)(struct drain *drain, uint64_t guard_value);
     /* Called for each evicted visitor, whether evicted now or earlier. May be NULL. */
     void (*evicted)(struct drain *drain, uint64_t guard_value);
-    uint64_t patience;   /* Before an eviction. */
-    bool may_wait_long;  /* For a visitor that cannot be evicted. */
-    bool found_evicted;  /* Result. */
+    uint64_t patience;  /* Before an eviction. */
+    bool may_wait_long; /* For a visitor that cannot be evicted. */
+    bool found_evicted; /* Result. */
 };
 
 /* Waits for the visitors of the home segment that `drain` concerns. False only if one cannot be

@@ -74,10 +74,10 @@ struct region_facts {
     uint32_t flags; /* enum ibv_access_flags and enum region_flag */
     uint32_t extent_index;
     uint64_t iova, length;
-    uint64_t address;                            /* Of the first byte, in the owner. */
-    uint64_t extent_address, extent_length;      /* Moved pages that overlap it, if any, */
-    uint64_t extent_offset;                      /* and where they are in the file. */
-    uint64_t hole_start, hole_end;               /* Addresses. */
+    uint64_t address;                       /* Of the first byte, in the owner. */
+    uint64_t extent_address, extent_length; /* Moved pages that overlap it, if any, */
+    uint64_t extent_offset;                 /* and where they are in the file. */
+    uint64_t hole_start, hole_end;          /* Addresses. */
 };
 
 struct shared_region {
@@ -104,7 +104,8 @@ struct shared_qp {
 
     /* Written by visitors. */
     _Atomic uint32_t expected_psn CACHE_ALIGNED;
-    _Atomic uint32_t mail; /* enum qp_mail; the owner takes it by exchange. */
+    _Atomic uint32_t mail;         /* enum qp_mail; the owner takes it by exchange. */
+    _Atomic uint32_t relay_wanted; /* The incarnation whose relay area is in use. */
 };
 
 enum cq_signal {
@@ -179,12 +180,13 @@ struct arrival_facts {
 
 /* Written by the visitor that holds the position. */
 struct shared_arrival {
-    _Atomic uint32_t stamp; /* The position plus one; stored last, with release. */
+    _Atomic uint32_t stamp;    /* The position plus one; stored last, with release. */
     _Atomic uint32_t unplaced; /* The stamp again, until the owner has placed the payload. */
     struct arrival_facts facts;
     unsigned char payload[ARRIVAL_PAYLOAD_SIZE] __attribute__((aligned(32)));
 };
 
 _Static_assert(sizeof(struct shared_arrival) == (size_t)2 * CACHE_LINE, "two lines an arrival");
-_Static_assert(sizeof(struct shared_arrival) * SPILL_SCALE >= MAX_MTU_BYTES + sizeof(struct ibv_grh),
+_Static_assert(sizeof(struct shared_arrival) * SPILL_SCALE >=
+                   MAX_MTU_BYTES + sizeof(struct ibv_grh),
                "a datagram fits its spill slot");

@@ -138,8 +138,8 @@ static void take_guard_row(struct peer *peer)
     for (unsigned line = 0; line < GUARD_LINES; line++)
         for (unsigned word = 0; word < GUARDS_PER_LINE; word++)
             store_relaxed(&peer->guards->lines[line].words[word], 0);
-    atomic_fetch_or(&header->rows_in_use[home.first_block / 64],
-                    UINT64_C(1) << home.first_block % 64);
+    atomic_fetch_or(&header->rows_in_use[home.first_block / 64], UINT64_C(1)
+                                                                     << home.first_block % 64);
 }
 
 /* One process may be reached through several blocks, or by two threads at once. */
@@ -177,6 +177,14 @@ struct peer *peer_get(uint32_t block)
     spin_unlock(&peers.lock);
     if (peer != fresh)
         detach(fresh);
+    return peer;
+}
+
+struct peer *peer_hold(struct peer *peer)
+{
+    spin_lock(&peers.lock);
+    peer->users++;
+    spin_unlock(&peers.lock);
     return peer;
 }
 

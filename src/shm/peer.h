@@ -32,7 +32,7 @@ struct peer {
     unsigned users;
     bool recently_used;
 
-    struct spinlock lock; /* For changing windows and channels. */
+    struct spinlock lock;  /* For changing windows and channels. */
     uint32_t window_count; /* One more than the highest index mapped. */
     struct peer_channel channels[SESSION_SHARE_COUNT];
     struct peer_window windows[MAX_EXTENTS];
@@ -40,6 +40,7 @@ struct peer {
 
 /* The living owner of a block of QP numbers, or NULL. May ask the agent. */
 struct peer *peer_get(uint32_t block);
+struct peer *peer_hold(struct peer *peer); /* One more use of a peer that is in use. */
 void peer_put(struct peer *peer);
 
 /* Whether the process that a segment_tag names is alive. */

@@ -21,7 +21,7 @@ static void release(struct object *object)
 NONIC_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *vector)
 {
     struct address address;
-    int error = address_resolve(vector, &address);
+    int error = address_from_vector(vector, &address);
     struct ah *ah = error ? fail_null(error) : object_allocate(pd->context, sizeof(*ah));
     if (!ah)
         return NULL;
@@ -51,8 +51,10 @@ NONIC_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, 
     if (!(wc->wc_flags & IBV_WC_GRH))
         return 0;
     struct roce_route route;
-    if (!grh_parse((const uint8_t *)grh, &route))
-        return -with_errno(EPROTONOSUPPORT) / EPROTONOSUPPORT;
+    if (!grh_parse((const uint8_t *)grh, &route)) {
+        errno = EPROTONOSUPPORT;
+        return -1;
+    }
     int index = gid_table_find(&route.destination);
     /* Any address in 127.0.0.0/8 is ours, although it has no GID. */
     if (index < 0 && gid_is_local(&route.destination))

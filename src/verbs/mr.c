@@ -4,8 +4,9 @@
 
 #include <stdlib.h>
 
-#define SUPPORTED_ACCESS \
-    (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_MW_BIND)
+#define SUPPORTED_ACCESS                                                                   \
+    (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | \
+     IBV_ACCESS_MW_BIND)
 
 struct mr {
     struct ibv_mr ibv;
@@ -32,7 +33,8 @@ static int check(const struct region_facts *wanted)
     if (!wanted->length || wanted->length > MAX_MR_SIZE ||
         wanted->address + wanted->length < wanted->address ||
         wanted->iova + wanted->length - 1 < wanted->iova ||
-        (!(wanted->flags & IBV_ACCESS_ZERO_BASED) && (wanted->iova ^ wanted->address) % page_size()))
+        (!(wanted->flags & IBV_ACCESS_ZERO_BASED) &&
+         (wanted->iova ^ wanted->address) % page_size()))
         return EINVAL;
     return 0;
 }

@@ -1,7 +1,7 @@
 include(../support/DeviceTests.cmake)
 find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 
-add_library(test_connection STATIC connection.c)
-target_link_libraries(test_connection PUBLIC ${RDMACM_LIBRARY} test_process)
+add_library(test_ids STATIC ids.c)
+target_link_libraries(test_ids PUBLIC ${RDMACM_LIBRARY} test_process)
 
-nonic_device_tests(LIBRARIES test_connection THREADS channel_test)
+nonic_device_tests(LIBRARIES test_ids THREADS channel_test)

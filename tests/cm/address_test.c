@@ -1,5 +1,5 @@
 /* Binding, the port spaces, and who can reach whom. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 

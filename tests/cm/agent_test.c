@@ -1,5 +1,5 @@
 /* The agent is killed, in a fabric that each test makes for itself. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 

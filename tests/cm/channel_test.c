@@ -1,5 +1,5 @@
 /* Event channels as descriptors, migration between them, and ids that have none. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Making and refusing connections in the TCP port space. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* The UDP port space, in which a "connection" only looks up the server's QP. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 

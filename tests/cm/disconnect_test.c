@@ -1,5 +1,5 @@
 /* The ways in which a connection ends. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Thousands of connections at once. They have no QPs, so only the connection manager works. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <errno.h>
 #include <stdatomic.h>

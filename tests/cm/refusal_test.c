@@ -1,5 +1,5 @@
 /* What the connection manager turns down, and how a wait for an event is interrupted. */
-#include "cm/connection.h"
+#include "cm/ids.h"
 #include "unit/base/unit.h"
 
 #include <errno.h>

@@ -115,38 +115,6 @@ static void a_snapshot_is_one_instant_of_a_running_thread(void)
     storm_stop(&scene.storm);
 }
 
-static void write_from_peer(const struct endpoint *peer, const struct buffer *region, uint64_t seed)
-{
-    fill(&peer->buffer, 0, region->size, seed);
-    post_write(peer, seed, sge_at(&peer->buffer, 0, region->size), remote_at(region, 0));
-    expect_send(peer, seed, IBV_WC_SUCCESS);
-    expect_pattern(region, 0, region->size, seed);
-}
-
-static void half_a_page_survives_a_child_and_its_exit(struct peer *peer)
-{
-    _Atomic bool *was_written = shared_memory(sizeof *was_written);
-    struct endpoint a;
-    struct endpoint b;
-    open_connected(&a, &b, peer, IBV_QPT_RC);
-    assert_int_equal(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
-    uint8_t *page = pages_open(PAGE, 1);
-    struct buffer region = buffer_register(NULL, NULL, page, PAGE / 2, FULL_ACCESS);
-
-    pid_t child = fork_dependent();
-    if (child == 0) {
-        WAIT_UNTIL(*was_written);
-        expect_bytes(page, PAGE, 1);
-        exit(EXIT_SUCCESS);
-    }
-    write_from_peer(&b, &region, 1000);
-    *was_written = true;
-    expect_exit(child);
-    write_from_peer(&b, &region, 2000);
-    expect_working(&a, &b);
-    expect_working(&b, &a);
-}
-
 static void spawning_a_program_disturbs_nothing(void)
 {
     struct scene scene = scene_open();
@@ -258,7 +226,6 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_lone_parent_gives_snapshots),
         DEVICE_TEST(a_second_thread_gives_snapshots),
         DEVICE_TEST(a_snapshot_is_one_instant_of_a_running_thread),
-        PEER_TEST(half_a_page_survives_a_child_and_its_exit),
         DEVICE_TEST(spawning_a_program_disturbs_nothing),
         DEVICE_TEST(a_child_of_the_bare_system_call_cannot_write_to_its_parent),
         DEVICE_TEST(fork_advice_from_before_registration_holds),

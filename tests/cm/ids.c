@@ -1,4 +1,4 @@
-#include "cm/connection.h"
+#include "cm/ids.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -91,7 +91,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     qp_notice_fault(qp);
     enum ibv_qp_state from = qp->state;
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attributes->qp_state : from;
-    if (mask & (IBV_QP_RATE_LIMIT | IBV_QP_CAP))
+    if (mask & IBV_QP_RATE_LIMIT)
         return EOPNOTSUPP;
     if (!transition_is_allowed(qp->ibv.qp_type, from, to, mask) ||
         !values_are_valid(qp, attributes, mask))

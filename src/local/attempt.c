@@ -92,6 +92,9 @@ static enum verdict use_region(struct attempt *attempt)
         if (sight == SIGHT_NO_SUCH_KEY ||
             !region_allows(&target->region.facts, target->pd, info->remote_access, iova, length))
             return attempt_refuse(attempt, OUTCOME_ACCESS_ERROR);
+        uint32_t position = 0;
+        if (info->traits & OP_TAKES_RECEIVE && !ring_find(&target->ring, &position))
+            return delivery_not_ready(attempt, position);
         if (!target_reaches(target, iova, length))
             return VERDICT_RELAY;
     }

@@ -148,6 +148,15 @@ bool mappings_next(struct mapping_reader *reader, uint64_t address, struct mappi
     return false;
 }
 
+/* A mapping may reach beyond the end of its file. */
+static bool is_backed(const struct mapping *mapping, uint64_t end)
+{
+    uint64_t last_page = align_down(min_u64(mapping->end, end) - 1, page_size());
+    return !mapping->inode ||
+           pages_advise(pointer_from(last_page), page_size(), MADV_POPULATE_READ) ||
+           errno != EFAULT;
+}
+
 bool memory_allows(uint64_t start, uint64_t end, int protection)
 {
     struct mapping_reader reader;
@@ -158,7 +167,7 @@ bool memory_allows(uint64_t start, uint64_t end, int protection)
     }
     struct mapping mapping;
     while (start < end && mappings_next(&reader, start, &mapping) && mapping.start <= start &&
-           (mapping.protection & protection) == protection)
+           (mapping.protection & protection) == protection && is_backed(&mapping, end))
         start = mapping.end;
     mappings_close(&reader);
     return start >= end;

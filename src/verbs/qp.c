@@ -35,7 +35,8 @@ static int check(const struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted)
         return type >= IBV_QPT_RAW_PACKET ? EOPNOTSUPP : EINVAL;
     if (!wanted->send_cq || !belongs_to(&cq_of(wanted->send_cq)->object, pd->context) ||
         !wanted->recv_cq || !belongs_to(&cq_of(wanted->recv_cq)->object, pd->context) ||
-        (wanted->srq && !belongs_to(&srq_of(wanted->srq)->object, pd->context)))
+        (wanted->srq &&
+         (type == IBV_QPT_UC || !belongs_to(&srq_of(wanted->srq)->object, pd->context))))
         return EINVAL;
     if (cap->max_send_wr > MAX_QP_WR || cap->max_send_sge > MAX_SGE ||
         cap->max_inline_data > MAX_INLINE_DATA ||

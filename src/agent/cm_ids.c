@@ -38,7 +38,7 @@ static void send_news(struct timer *timer)
 {
     struct member *member = container_of(timer, struct member, ids.news_timer);
     struct cm_ids *ids = &member->ids;
-    while (!list_is_empty(&ids->with_news)) {
+    while (member->client && !list_is_empty(&ids->with_news)) {
         struct cm_id *id = container_of(ids->with_news.next, struct cm_id, news_link);
         struct cm_notice notice = next_notice(id);
         struct message message = {.kind = NOTICE_CM};
@@ -54,6 +54,11 @@ static void send_news(struct timer *timer)
     }
 }
 
+void cm_ids_send_news(struct cm_ids *ids)
+{
+    send_news(&ids->news_timer);
+}
+
 static void announce_news(struct cm_id *id)
 {
     struct cm_ids *ids = &id->owner->ids;
@@ -62,7 +67,7 @@ static void announce_news(struct cm_id *id)
     bool is_first = list_is_empty(&ids->with_news);
     list_append(&ids->with_news, &id->news_link);
     if (is_first)
-        send_news(&ids->news_timer);
+        cm_ids_send_news(ids);
 }
 
 void cm_ids_init(struct cm_ids *ids)

@@ -64,6 +64,9 @@ static inline uint32_t cm_id_number(const struct cm_id *id)
 
 void cm_ids_init(struct cm_ids *ids);
 
+/* For a member that could not be sent any until now. */
+void cm_ids_send_news(struct cm_ids *ids);
+
 /* Once every id is disowned. */
 void cm_ids_finish(struct cm_ids *ids);
 

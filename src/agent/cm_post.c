@@ -29,7 +29,7 @@ void cm_post_send(uint64_t sender, const struct cm_route *route, const struct cm
 static bool is_for_absent_member(const struct letter *letter)
 {
     const struct member *member = members_are_awaited() ? member_lookup(letter->receiver) : NULL;
-    return member && !member->client;
+    return member && member->state_fd < 0;
 }
 
 void cm_post_deliver(struct cm_engine *engine)

@@ -283,7 +283,7 @@ static void resume(struct cm_id *id)
         return;
     }
     const struct member *peer = member_find(connection->route.peer);
-    if (peer && !peer->client)
+    if (peer && peer->state_fd < 0)
         list_append(&doubted, &id->doubt_link);
     else
         check_peer(id);

@@ -2,6 +2,7 @@
 
 #include "agent/cm_service.h"
 #include "agent/door.h"
+#include "agent/peek.h"
 #include "agent/sockets.h"
 #include "base/clock.h"
 #include "base/profile.h"
@@ -23,7 +24,8 @@ static struct {
     struct list members;
     struct member *block_owners[QPN_BLOCK_COUNT];
     unsigned awaited;
-    uint64_t return_deadline;
+    uint64_t return_deadline; /* Zero once we have stopped waiting. */
+    struct timer return_timer;
 } roster = {.members = LIST_INITIALIZER(roster.members)};
 
 static void stop_watching(struct watch *watch)
@@ -109,6 +111,7 @@ static bool probe(struct member *member)
     if (socket < 0 && (errno == ECONNREFUSED || errno == EACCES))
         return false;
     start_watching(&member->probe, socket);
+    member->pid = peer.pid;
     int process = peer.pid ? (int)syscall(SYS_pidfd_open, peer.pid, 0) : -1;
     if (peer.pid && process < 0 && errno == ESRCH)
         return false;
@@ -174,11 +177,29 @@ static void await(uint64_t token)
     member_find(token);
 }
 
+/* Those who have not come back are stopped. Their ports and connections must not seem gone. */
+static void stop_waiting(struct timer *timer)
+{
+    if (members_are_awaited() && clock_now() < roster.return_deadline) {
+        service_arm(timer, roster.return_deadline);
+        return;
+    }
+    list_for_each(link, &roster.members) {
+        struct member *member = container_of(link, struct member, link);
+        if (member->state_fd < 0 &&
+            (member->state_fd = peek_state(member->pid, member->token)) >= 0)
+            cm_service_restore(member);
+    }
+    roster.return_deadline = 0;
+}
+
 void members_start(const struct fabric *fabric)
 {
     roster.fabric = *fabric;
     name_list_members(fabric, await);
     roster.return_deadline = clock_now() + RETURN_PATIENCE;
+    roster.return_timer.expired = stop_waiting;
+    service_arm(&roster.return_timer, roster.return_deadline);
 }
 
 bool members_are_awaited(void)
@@ -188,7 +209,7 @@ bool members_are_awaited(void)
 
 bool members_are_returning(void)
 {
-    return members_are_awaited() && clock_now() < roster.return_deadline;
+    return members_are_awaited() && roster.return_deadline;
 }
 
 int member_admit(struct client *client, uint64_t token, struct descriptors *hello,
@@ -202,12 +223,16 @@ int member_admit(struct client *client, uint64_t token, struct descriptors *hell
     if (!member && !(member = create(token)))
         return ENOMEM;
     member->client = client;
+    bool is_restored = member->state_fd >= 0;
+    close_quietly(member->state_fd);
     member->state_fd = descriptors_take(hello, HELLO_STATE);
     member->notice_fd = descriptors_take(hello, HELLO_NOTICES);
     stop_watching(&member->probe);
     start_watching(&member->process, descriptors_take(hello, HELLO_PROCESS));
     start_watching(&member->thread, descriptors_take(hello, HELLO_THREAD));
-    cm_service_restore(member);
+    if (!is_restored)
+        cm_service_restore(member);
+    cm_ids_send_news(&member->ids);
     *admitted = member;
     return 0;
 }

@@ -18,11 +18,12 @@ struct member {
     bool is_ready;
     bool is_awaited;
     struct client *client; /* NULL until it has said hello. */
-    int state_fd;
+    int state_fd;          /* Its ids are known from the moment this is open. */
     int notice_fd;
     struct fd_table shares;
     struct cm_ids ids;
 
+    pid_t pid;          /* As the probe gave it, or zero. */
     struct watch probe; /* A connection to its name, while there is no client. */
     struct watch process;
     struct watch thread;

@@ -2,7 +2,7 @@
  * one request outstanding at a time, and the reply repeats its kind and serial number. */
 #pragma once
 
-#include <stdint.h>
+#include <inttypes.h>
 
 /* Covers the messages, their bodies and the layout of a member's state file. */
 #define PROTOCOL_VERSION 2U
@@ -39,6 +39,10 @@ enum hello_descriptor {
     HELLO_THREAD, /* The service thread, which an exec ends. */
     HELLO_DESCRIPTORS,
 };
+
+/* The state file is named after the member's token. */
+#define STATE_NAME_FORMAT "nonic-agent-state-%016" PRIx64
+#define STATE_NAME_SIZE 40
 
 /* A successor's answer while it waits for the other members to come back. */
 #define ERROR_ASK_AGAIN ERESTART

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -228,11 +229,13 @@ static void forget_membership(void)
 static int become_member(const char *fabric)
 {
     session.token = random_seed() | 1;
+    char state_name[STATE_NAME_SIZE];
+    (void)snprintf(state_name, sizeof(state_name), STATE_NAME_FORMAT, session.token);
     int error = fabric_init(&session.fabric, fabric);
     if (!error)
         error = held_set(&session.name, name_listen(&session.fabric, NAME_MEMBER, session.token));
     if (!error)
-        error = held_set(&session.state, memfd_create("nonic-agent-state", MFD_CLOEXEC));
+        error = held_set(&session.state, memfd_create(state_name, MFD_CLOEXEC));
     if (!error) {
         struct patience patience = patience_of(AGENT_TIMEOUT);
         error = reconnect(&patience);

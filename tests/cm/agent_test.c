@@ -42,6 +42,7 @@ static void new_programs_meet_while_an_old_one_is_stopped(void)
     peer_pause(old);
     agent_kill();
     connection_open(NULL, server);
+    assert_int_equal(try_bind(cm_open(NULL, RDMA_PS_TCP), LOOPBACK, old_link.port), EADDRINUSE);
     peer_resume(old);
     connection_complete(&old_link, NULL, LOOPBACK);
 }

@@ -72,8 +72,8 @@ static void expect_verdict(struct endpoint *endpoint, enum ibv_qp_state from, en
 {
     put_in(endpoint, from);
     int error = try_modify(endpoint, to, mask);
-    bool unknown_bits = mask >= IBV_QP_DEST_QPN << 1;
-    if (legal ? error != 0 : error != EINVAL && !(unknown_bits && error == EOPNOTSUPP))
+    bool not_offered = mask & IBV_QP_CAP || mask >= IBV_QP_DEST_QPN << 1;
+    if (legal ? error != 0 : error != EINVAL && !(not_offered && error == EOPNOTSUPP))
         fail_test("type %d, from state %d to %d with mask %#x: the result is %d", endpoint->type,
                   from, to, mask, error);
     assert_int_equal(endpoint->qp->state, legal ? to : from);

@@ -8,11 +8,24 @@ static void a_message_without_a_receive_is_dropped(struct peer *peer)
     for (enum ibv_qp_type type = IBV_QPT_UC; type <= IBV_QPT_UD; type++) {
         struct endpoint a, b;
         open_connected(&a, &b, peer, type);
-        post_send(&a, 1, sge_at(&a.buffer, 0, 500));
-        expect_send(&a, 1, IBV_WC_SUCCESS);
-        expect_silence(&b);
-        expect_working(&a, &b);
+        for (int round = 0; round < 2; round++) {
+            post_send(&a, 1, sge_at(&a.buffer, 0, 500));
+            expect_send(&a, 1, IBV_WC_SUCCESS);
+            expect_silence(&b);
+            expect_working(&a, &b);
+        }
     }
+}
+
+static void an_immediate_without_a_receive_is_dropped(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_UC);
+    post(&a, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .id = 1, .local = sge_at(&a.buffer, 0, 500),
+         .remote = remote_at(&b.buffer, 0));
+    expect_send(&a, 1, IBV_WC_SUCCESS);
+    expect_silence(&b);
+    expect_working(&a, &b);
 }
 
 static void a_send_succeeds_whatever_became_of_the_receiver(struct peer *peer)
@@ -127,6 +140,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(a_message_without_a_receive_is_dropped),
+        PAIR_TEST(an_immediate_without_a_receive_is_dropped),
         PAIR_TEST(a_send_succeeds_whatever_became_of_the_receiver),
         PAIR_TEST(a_short_uc_receive_fails_alone),
         PAIR_TEST(a_forbidden_uc_write_is_dropped),

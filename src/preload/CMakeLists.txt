@@ -12,6 +12,8 @@ target_compile_options(nonic_library PRIVATE -fno-delete-null-pointer-checks)
 if(NONIC_SANITIZE MATCHES undefined)
   target_compile_options(nonic_library PRIVATE -fno-sanitize=nonnull-attribute)
 endif()
+# ThreadSanitizer maps memory before it is ready to run instrumented code.
+set_source_files_properties(memory_hooks.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 target_link_options(nonic_library PRIVATE
   LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions

@@ -86,3 +86,13 @@ static ALWAYS_INLINE void load_barrier(void)
     atomic_thread_fence(memory_order_acquire);
 #endif
 }
+
+/* GCC emits this instruction only for chosen processors, but every 64-bit one accepts it. */
+static ALWAYS_INLINE void prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}

@@ -7,8 +7,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Keeps the slot that the owner writes away from the one that the sender reads. */
-#define MIN_SLOTS 8U
+/* Keeps the slots that the owner writes away from the one that the sender reads. */
+#define SLACK 8U
+#define PREFETCH_DISTANCE 2U
 
 /* Takes the shape from `ring`. */
 static bool allocate_ring(struct ring *ring)
@@ -40,7 +41,7 @@ bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t ma
                         bool has_many_senders)
 {
     /* Held slots are stepped over, so in the worst case there must be room for as many again. */
-    size_t slots = next_power_of_two(max_u64(has_many_senders ? 2 * depth : depth, MIN_SLOTS));
+    size_t slots = next_power_of_two(max_u64(has_many_senders ? 2 * depth : 0, depth + SLACK));
     queue->ring = (struct ring){.mask = (uint32_t)slots - 1,
                                 .max_sge = max_sge,
                                 .pd = pd,
@@ -107,6 +108,8 @@ static ALWAYS_INLINE void append(struct receive_queue *queue, uint64_t wr_id,
     store_release(&receive->state, receive_state(position, RECEIVE_POSTED));
     queue->wr_ids[position & ring->mask] = wr_id;
     queue->posted = position + 1;
+    /* The next lock would otherwise wait for this line to come back from the sender. */
+    prefetch_for_writing(ring_receive(ring, position + PREFETCH_DISTANCE));
 }
 
 static void complete_flushed(const struct receive_queue *queue, uint64_t wr_id)

@@ -48,6 +48,10 @@ static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct ta
                                                         struct ibv_send_wr *wr, bool *evicted)
 {
     const uint32_t key = wr->wr.rdma.rkey;
+    /* The line is on its way while the guard is set. A stale guess does no harm. */
+    const char *guess = target_mapped(target, wr->wr.rdma.remote_addr, 1);
+    if (guess)
+        prefetch_for_writing(guess);
     if (!target_admits(target, qp, qp->attributes.dest_qp_num, key) || !express_fits(target, wr) ||
         target_see_region(target, key) != SIGHT_CLEAR ||
         !(target->region.plain_access & target->access & IBV_ACCESS_REMOTE_WRITE))

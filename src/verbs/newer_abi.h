@@ -28,6 +28,25 @@ struct ibv_dmah_init_attr;
 struct ibv_mr_init_attr;
 struct ibv_qp_attach_comp_cntr_attr;
 
+enum {
+    NEWER_REG_MR_IOVA = 1 << 0,
+    NEWER_REG_MR_ADDR = 1 << 1,
+    NEWER_REG_MR_BUF = 1 << 5,
+};
+
+/* struct ibv_mr_init_attr */
+struct newer_mr_init_attr {
+    size_t length;
+    int access;
+    uint64_t comp_mask;
+    uint64_t iova;
+    void *address;
+    int fd;
+    uint64_t fd_offset;
+    struct ibv_dmah *dmah;
+    struct ibv_buf *buffer;
+};
+
 // NOLINTBEGIN(readability-redundant-declaration): only under newer headers.
 
 /* In no installed header. */

@@ -30,8 +30,6 @@ UNSUPPORTED(int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct 
 /* This result says that the region is still valid. */
 UNSUPPORTED(int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
                              size_t length, int access), IBV_REREG_MR_ERR_INPUT)
-UNSUPPORTED(struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attributes),
-            NULL)
 
 /* Objects of another process. */
 UNSUPPORTED(struct ibv_context *ibv_import_device(int fd), NULL)
@@ -42,17 +40,13 @@ UNSUPPORTED(void ibv_unimport_pd(struct ibv_pd *pd), )
 UNSUPPORTED(void ibv_unimport_mr(struct ibv_mr *mr), )
 UNSUPPORTED(void ibv_unimport_dm(struct ibv_dm *dm), )
 
-/* dma-buf, DMA handles and the provider's buffers. */
+/* dma-buf and DMA handles. */
 UNSUPPORTED(struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
                                              uint64_t iova, int fd, int access), NULL)
 UNSUPPORTED(int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm), -1)
 UNSUPPORTED(struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context,
                                             struct ibv_dmah_init_attr *attributes), NULL)
 UNSUPPORTED(int ibv_dealloc_dmah(struct ibv_dmah *dmah), EOPNOTSUPP)
-UNSUPPORTED(void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer), NULL)
-UNSUPPORTED(void ibv_free_buf(struct ibv_buf *buffer), )
-UNSUPPORTED(struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *address,
-                                          size_t length, int access), NULL)
 UNSUPPORTED(int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer), -1)
 
 /* Completion counters. */

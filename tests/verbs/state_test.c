@@ -301,6 +301,30 @@ static void a_drained_send_queue_holds_its_work(struct peer *peer)
     }
 }
 
+static void draining_loses_and_repeats_nothing(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    a.attr.en_sqd_async_notify = 1;
+    store_word(&b.buffer, 0, 0);
+    struct stream stream = {a, .request = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+                                           .local = sge_at(&a.buffer, 0, 8),
+                                           .remote = remote_at(&b.buffer, 0),
+                                           .compare_add = 1}};
+    for (uint64_t round = 1; round <= 30; round++) {
+        stream_advance(&stream, round);
+        stream_step(&stream);
+        assert_int_equal(try_modify(&a, IBV_QPS_SQD, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+        expect_event(NULL, IBV_EVENT_SQ_DRAINED, a.qp);
+        uint64_t count = load_word(&b.buffer, 0);
+        WAIT_UNTIL(stream_step(&stream) && stream.completed == count);
+        assert_int_equal(load_word(&b.buffer, 0), count);
+        assert_int_equal(try_modify(&a, IBV_QPS_RTS, IBV_QP_STATE), 0);
+    }
+    stream_drain(&stream);
+    assert_int_equal(load_word(&b.buffer, 0), stream.posted);
+}
+
 static void draining_is_reported_only_on_request(void)
 {
     struct endpoint a = open_looped(IBV_QPT_RC);
@@ -325,6 +349,7 @@ int main(int argc, char **argv)
         PAIR_TEST(a_reset_forgets_work_and_completions),
         PEER_TEST(a_qp_can_be_reused_with_another_partner),
         PAIR_TEST(a_drained_send_queue_holds_its_work),
+        PAIR_TEST(draining_loses_and_repeats_nothing),
         DEVICE_TEST(draining_is_reported_only_on_request),
     };
     return run_device_tests(tests, argc, argv);

@@ -258,6 +258,50 @@ static void a_stopped_sender_of_long_messages_holds_up_nobody(struct peer *peer)
     stop_a_sender(peer, LOAD_SIZE);
 }
 
+#define DATAGRAM_SLOT ((size_t)1024)
+
+/* Checks a datagram, posts its slot again and gives its sender. */
+static uint32_t serve_datagram(const struct endpoint *server, struct ibv_wc wc)
+{
+    size_t offset = wc.wr_id * DATAGRAM_SLOT;
+    assert_int_equal(wc.status, IBV_WC_SUCCESS);
+    expect_pattern(&server->buffer, offset + GRH_BYTES, wc.byte_len - GRH_BYTES, wc.src_qp);
+    fill(&server->buffer, offset, DATAGRAM_SLOT, BLANK);
+    post_receive(server, wc.wr_id, sge_at(&server->buffer, offset, DATAGRAM_SLOT));
+    return wc.src_qp;
+}
+
+/* Everybody who sends to a UD QP shares its receive queue. */
+static void a_stopped_sender_of_datagrams_holds_up_nobody(struct peer *peer)
+{
+    struct peer *other = peer_start();
+    struct endpoint server, victim, bystander = endpoint_open(other, .type = IBV_QPT_UD);
+    open_connected(&server, &victim, peer, IBV_QPT_UD);
+    aim(&bystander, &server);
+    bring_up(&bystander, IBV_QPS_RTS);
+    for (uint64_t id = 0; id < SLOTS; id++)
+        post_receive(&server, id, sge_at(&server.buffer, id * DATAGRAM_SLOT, DATAGRAM_SLOT));
+    fill(&victim.buffer, 0, 900, victim.qp_num);
+    fill(&bystander.buffer, 0, 900, bystander.qp_num);
+    struct stream stream = {
+        victim, .request = {.opcode = IBV_WR_SEND, .local = sge_at(&victim.buffer, 0, 900)}};
+    peer_begin(peer, stream_until_failure, &stream, sizeof stream);
+
+    for (int round = 0; round < 30; round++) {
+        for (int i = 0; i <= round; i++)
+            serve_datagram(&server, next_completion(NULL, server.recv_cq));
+        peer_pause(peer);
+        for (struct ibv_wc wc; poll_for(NULL, server.recv_cq, 2 * MILLISECOND, &wc);)
+            serve_datagram(&server, wc);
+        post_send(&bystander, 1, sge_at(&bystander.buffer, 0, 900));
+        expect_send(&bystander, 1, IBV_WC_SUCCESS);
+        while (serve_datagram(&server, next_completion(NULL, server.recv_cq)) != bystander.qp_num)
+            continue;
+        peer_resume(peer);
+    }
+    peer_kill(peer);
+}
+
 /* Whether the requests finish while the target is stopped depends on the path. */
 static void a_stopped_target_holds_up_nobody(struct peer *peer)
 {
@@ -315,6 +359,7 @@ int main(int argc, char **argv)
         PEER_TEST(a_killed_sender_takes_no_receive_with_it),
         PEER_TEST(a_stopped_sender_of_short_messages_holds_up_nobody),
         PEER_TEST(a_stopped_sender_of_long_messages_holds_up_nobody),
+        PEER_TEST(a_stopped_sender_of_datagrams_holds_up_nobody),
         PEER_TEST(a_stopped_target_holds_up_nobody),
         PEER_TEST(a_stopped_target_holds_up_no_teardown),
         PEER_TEST(teardown_does_not_wait_for_a_killed_writer),

@@ -1,4 +1,4 @@
-/* Sends, writes and reads on RC and UC. */
+/* Sends, writes and reads. What is special to UD is in datagram_test.c. */
 #include "base/profile.h"
 #include "support/support.h"
 
@@ -116,22 +116,38 @@ static void sends_reach_a_region_without_remote_access(struct peer *peer)
                  PAGE - length / 2);
 }
 
-static void the_last_message_into_a_buffer_stays(struct peer *peer)
+static void expect_last_to_stay(const struct endpoint *a, const struct endpoint *b,
+                                const struct buffer *inbox)
 {
-    const size_t lengths[] = {8, 5000, 16, 24, 300, 4};
-    struct endpoint a, b;
-    open_connected(&a, &b, peer, IBV_QPT_RC);
-    struct buffer inbox = buffer_open(peer, NULL, 8 * KIB, 0, IBV_ACCESS_LOCAL_WRITE);
-    fill(&a.buffer, 0, 8 * KIB, 1);
+    const size_t lengths[] = {8, 1000, 16, 24, 300, 4, 900};
+    fill(&a->buffer, 0, 2 * KIB, 1);
     for (size_t count = 1; count <= LENGTH_OF(lengths); count++) {
         for (size_t i = 0; i < count; i++) {
-            post_receive(&b, i, sge_at(&inbox, 0, inbox.size));
-            post_send(&a, i, sge_at(&a.buffer, i, lengths[i]));
-            expect_send(&a, i, IBV_WC_SUCCESS);
+            post_receive(b, i, sge_at(inbox, 0, inbox->size));
+            post_send(a, i, sge_at(&a->buffer, i, lengths[i]));
+            expect_send(a, i, IBV_WC_SUCCESS);
         }
         for (size_t i = 0; i < count; i++)
-            expect_receive(&b, i, IBV_WC_SUCCESS);
-        expect_pattern(&inbox, 0, lengths[count - 1], count);
+            expect_receive(b, i, IBV_WC_SUCCESS);
+        expect_pattern(inbox, header_length(b), lengths[count - 1], count);
+    }
+}
+
+static void the_last_message_into_a_buffer_stays(struct peer *peer)
+{
+    FOR_EACH_TYPE(type) {
+        struct endpoint a = endpoint_open(peer, .type = type),
+                        b = endpoint_open(NULL, .type = type);
+        connect_pair(&a, &b);
+        /* Whole pages, part of a page, and both at once; by address and zero-based. */
+        const size_t sizes[] = {2 * PAGE, 2000, PAGE + 100}, skews[] = {0, 8, PAGE - 100};
+        for (size_t i = 0; i < 2 * LENGTH_OF(sizes); i++) {
+            unsigned access = IBV_ACCESS_LOCAL_WRITE | (i % 2 ? IBV_ACCESS_ZERO_BASED : 0);
+            struct buffer inbox = buffer_open(NULL, NULL, sizes[i / 2], skews[i / 2], access);
+            if (i % 2)
+                inbox.address = 0;
+            expect_last_to_stay(&a, &b, &inbox);
+        }
     }
 }
 

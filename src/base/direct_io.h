@@ -14,6 +14,12 @@ static inline int direct_open_for_reading(const char *path)
     return (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }
 
+/* ThreadSanitizer would see a race if it saw a descriptor opened twice but never closed. */
+static inline int direct_eventfd(int flags)
+{
+    return (int)syscall(SYS_eventfd2, 0, flags);
+}
+
 static inline void direct_close(int fd)
 {
     if (fd >= 0)

@@ -46,7 +46,7 @@ static uint32_t share(int fd)
 
 int channel_init(struct channel *channel)
 {
-    channel->ibv.fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    channel->ibv.fd = direct_eventfd(EFD_CLOEXEC | EFD_SEMAPHORE);
     if (channel->ibv.fd < 0)
         return errno;
     pthread_mutex_init(&channel->lock, NULL);

@@ -8,7 +8,7 @@
 
 int context_open(struct context *context)
 {
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    int fd = direct_eventfd(EFD_CLOEXEC | EFD_SEMAPHORE);
     if (fd < 0)
         return errno;
     int error = process_acquire();

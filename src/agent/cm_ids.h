@@ -49,6 +49,7 @@ struct cm_id {
     uint32_t unread_requests; /* A listener's, */
     struct list callers;      /* and the ids of this host that wait for room among them. */
     struct list caller_link;
+    uint64_t grace_end;     /* See cm_early.h. */
     struct list doubt_link; /* While it is restored, and its peer's member has not come back. */
 };
 

@@ -1,5 +1,6 @@
 #include "agent/cm_service.h"
 
+#include "agent/cm_early.h"
 #include "agent/cm_post.h"
 #include "base/clock.h"
 #include "base/profile.h"
@@ -26,12 +27,11 @@ static void act(struct cm_id *id, enum cm_action action)
     cm_act(&engine, &id->endpoint, action, NULL, clock_now());
 }
 
-/* A caller on another host has to wait for its own retry. */
-static void wait_for_room(struct cm_id *listener, const struct cm_route *route, uint32_t number)
+/* NULL for a caller on another host, which has to wait for its own retry. */
+static struct cm_id *find_caller(const struct cm_route *route, const struct cm_message *request)
 {
-    struct cm_id *caller = route->peer ? cm_id_of(cm_find(&engine, number)) : NULL;
-    if (caller && caller->owner && list_is_empty(&caller->caller_link))
-        list_append(&listener->callers, &caller->caller_link);
+    struct cm_id *caller = route->peer ? cm_id_of(cm_find(&engine, request->sender_id)) : NULL;
+    return caller && caller->owner ? caller : NULL;
 }
 
 static void call_next(struct cm_id *listener)
@@ -61,17 +61,18 @@ static enum cm_admission admit(struct cm_engine *unused, const struct cm_route *
 {
     (void)unused;
     struct cm_port *port = ports_find_listener(&ports, request);
+    struct cm_id *caller = find_caller(route, request);
     if (!port)
-        return CM_NO_LISTENER;
+        return caller && cm_early_keep(caller, request->service) ? CM_NOT_NOW : CM_NO_LISTENER;
     struct cm_id *listener = container_of(port, struct cm_id, port);
     if (listener->unread_requests >= listener->history.backlog) {
-        wait_for_room(listener, route, request->sender_id);
+        if (caller && list_is_empty(&caller->caller_link))
+            list_append(&listener->callers, &caller->caller_link);
         return CM_NOT_NOW;
     }
     struct cm_id *id = cm_id_create(listener->owner);
     if (!id)
         return CM_NO_LISTENER;
-    struct cm_id *caller = route->peer ? cm_id_of(cm_find(&engine, request->sender_id)) : NULL;
     if (caller)
         list_remove(&caller->caller_link);
     listener->unread_requests++;
@@ -112,9 +113,11 @@ static void run_engine(struct timer *unused)
         return;
     }
     cm_expire(&engine, clock_now());
+    cm_early_release(&engine, clock_now());
     cm_post_deliver(&engine);
-    if (cm_deadline(&engine) != NEVER)
-        service_arm(&timer, cm_deadline(&engine));
+    uint64_t deadline = min_u64(cm_deadline(&engine), cm_early_deadline());
+    if (deadline != NEVER)
+        service_arm(&timer, deadline);
 }
 
 void cm_service_start(void)
@@ -127,6 +130,8 @@ void cm_service_start(void)
 
 static void destroy(struct cm_id *id)
 {
+    if (id->port.binding.is_listening)
+        cm_early_note_closing(id);
     ports_unbind(&ports, &id->port);
     while (!list_is_empty(&id->callers))
         call_next(id);
@@ -161,6 +166,7 @@ static int start_listening(struct cm_id *id, const struct cm_command *command)
     if (!error) {
         id->history.backlog = command->backlog;
         cm_id_save(id);
+        cm_early_release(&engine, NEVER);
     }
     return error;
 }

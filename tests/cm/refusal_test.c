@@ -54,6 +54,18 @@ static void multicast_is_not_supported(void)
     assert_int_equal(errno, EOPNOTSUPP);
 }
 
+static void a_request_waits_for_a_port_that_is_about_to_reopen(void)
+{
+    struct connection link = connection_listen(NULL, LOOPBACK);
+    connection_prepare(&link, NULL, LOOPBACK);
+    destroy(NULL, link.listener.id);
+    link.listener = cm_open(NULL, RDMA_PS_TCP);
+    assert_int_equal(try_bind(link.listener, LOOPBACK, link.port), 0);
+    assert_int_equal(try_connect(link.active, USUAL_PARAMETERS), 0);
+    assert_int_equal(try_listen(link.listener), 0);
+    expect_cm_event(link.listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+}
+
 static int error_of(int fd, const void *command, size_t size)
 {
     return write(fd, command, size) == (ssize_t)size ? 0 : errno;
@@ -157,6 +169,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(an_address_of_another_host_is_explained_once),
         DEVICE_TEST(multicast_is_not_supported),
+        DEVICE_TEST(a_request_waits_for_a_port_that_is_about_to_reopen),
         DEVICE_TEST(malformed_commands_are_refused),
         DEVICE_TEST(the_read_end_of_an_ordinary_pipe_stays_what_it_is),
         DEVICE_TEST(a_signal_interrupts_the_wait_unless_it_restarts_calls),

@@ -1,0 +1,64 @@
+#include "agent/cm_early.h"
+
+#include "agent/member.h"
+#include "base/clock.h"
+
+#define GRACE (500 * MILLISECOND)
+#define LATELY (30 * SECOND)
+
+static struct closing {
+    uint64_t service;
+    uint64_t owner;
+    uint64_t time;
+} closings[64];
+
+static struct list callers = LIST_INITIALIZER(callers);
+
+void cm_early_note_closing(const struct cm_id *listener)
+{
+    static size_t count;
+    const struct cm_binding *binding = &listener->port.binding;
+    closings[count++ % ARRAY_SIZE(closings)] = (struct closing){
+        cm_service(binding->space, binding->port), listener->owner_token, clock_now()};
+}
+
+static bool may_reopen(uint64_t service, uint64_t now)
+{
+    for (const struct closing *closing = closings; closing < closings + ARRAY_SIZE(closings);
+         closing++)
+        if (closing->service == service && now - closing->time < LATELY &&
+            member_lookup(closing->owner))
+            return true;
+    return false;
+}
+
+bool cm_early_keep(struct cm_id *caller, uint64_t service)
+{
+    uint64_t now = clock_now();
+    if (!caller->grace_end)
+        caller->grace_end = now + GRACE;
+    list_remove(&caller->caller_link);
+    if (now >= caller->grace_end || !may_reopen(service, now))
+        return false;
+    list_append(&callers, &caller->caller_link);
+    return true;
+}
+
+static struct cm_id *first_caller(void)
+{
+    return container_of(callers.next, struct cm_id, caller_link);
+}
+
+uint64_t cm_early_deadline(void)
+{
+    return list_is_empty(&callers) ? NEVER : first_caller()->grace_end;
+}
+
+void cm_early_release(struct cm_engine *engine, uint64_t time)
+{
+    while (!list_is_empty(&callers) && cm_early_deadline() <= time) {
+        struct cm_id *caller = first_caller();
+        list_remove(&caller->caller_link);
+        cm_act(engine, &caller->endpoint, CM_RESEND, NULL, clock_now());
+    }
+}

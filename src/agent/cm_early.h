@@ -1,0 +1,18 @@
+/* Callers that come just before their listener. Some servers close a port and listen on it again
+ * while their client is already connecting, and win that race on hardware only because the client
+ * needs milliseconds to make a QP. So a request for a port that a living program has lately closed
+ * waits a moment before it is rejected. */
+#pragma once
+
+#include "agent/cm_ids.h"
+
+void cm_early_note_closing(const struct cm_id *listener);
+
+/* Nobody listens for `service`. Returns whether the caller is kept waiting. */
+bool cm_early_keep(struct cm_id *caller, uint64_t service);
+
+/* Has the callers whose wait ends by `time` repeat their requests. */
+void cm_early_release(struct cm_engine *engine, uint64_t time);
+
+/* When the next wait ends, or NEVER. */
+uint64_t cm_early_deadline(void);

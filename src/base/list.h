@@ -15,9 +15,11 @@ struct list {
     }
 
 /* The body may remove `link`, but no other entry. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `link`.
 #define list_for_each(link, head)                                                          \
     for (struct list *link = (head)->next, *link##_after = (link)->next; (link) != (head); \
          (link) = link##_after, link##_after = (link)->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void list_init(struct list *list)
 {

@@ -66,8 +66,8 @@ static struct region *next_region(const struct region *previous, uint64_t start,
     return found ? found : next_in(DEFERRABLE, NULL, start, end);
 }
 
-#define for_each_region(region, start, end) \
-    for (struct region *region = NULL; ((region) = next_region(region, start, end));)
+#define for_each_region(each, start, end) \
+    for (struct region * (each) = NULL; ((each) = next_region(each, start, end));)
 
 static void change_tree(void (*change)(struct interval **, struct interval *),
                         struct region *region)

@@ -24,15 +24,15 @@ enum transfer_kind {
 enum transfer_result transfer(struct target *target, struct span *local, uint64_t iova,
                               uint64_t length, enum transfer_kind kind);
 
-static ALWAYS_INLINE void store_tail(char *to, const void *from, size_t tail)
+static ALWAYS_INLINE void store_tail(void *to, const void *from, size_t tail)
 {
     if (tail == 1) {
-        __atomic_store_n(to, *(const char *)from, __ATOMIC_RELEASE);
+        __atomic_store_n((char *)to, *(const char *)from, __ATOMIC_RELEASE);
         return;
     }
     uint64_t word = 0;
     memcpy(&word, from, sizeof(word));
-    __atomic_store_n((uint64_t *)(void *)to, word, __ATOMIC_RELEASE);
+    __atomic_store_n((uint64_t *)to, word, __ATOMIC_RELEASE);
 }
 
 /* A whole message of at least one byte. */

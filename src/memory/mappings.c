@@ -165,7 +165,7 @@ bool memory_allows(uint64_t start, uint64_t end, int protection)
         start = align_down(start, page_size());
         return syscall(SYS_msync, start, end - start, MS_ASYNC) == 0;
     }
-    struct mapping mapping;
+    struct mapping mapping = {0};
     while (start < end && mappings_next(&reader, start, &mapping) && mapping.start <= start &&
            (mapping.protection & protection) == protection && is_backed(&mapping, end))
         start = mapping.end;

@@ -116,7 +116,8 @@ run_pair() {
         server=$!
     fi
 
-    until start client "$port" "$@" && finish $!; do
+    # fio reports success even when it was refused.
+    until start client "$port" "$@" && finish $! && ! grep -Eq "$refusal" "$work/client"; do
         status=$?
         if [[ $meeting == tcp ]] || ! grep -Eq "$refusal" "$work/client"; then
             fail "the client ended with status $status"

@@ -1,4 +1,5 @@
 /* Event channels as descriptors, migration between them, and ids that have none. */
+#include "base/compiler.h"
 #include "cm/ids.h"
 
 #include <errno.h>
@@ -72,6 +73,13 @@ static void blocked_readers_each_get_one_event(void)
             assert_ptr_not_equal(ids[earlier], ids[i]);
     }
     expect_empty(channel);
+}
+
+/* librdmacm itself leaks its event when a reader is cancelled. */
+NONIC_EXPORT const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:rdma_get_cm_event";
 }
 
 static void a_blocked_reader_can_be_cancelled(void)

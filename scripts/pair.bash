@@ -16,8 +16,9 @@ export NONIC_FABRIC=${work##*/}
 
 # Connection-manager ports belong to the fabric, so any one will do.
 readonly cm_port=7471
-# What the stock clients say when nobody listens on that port.
-readonly refusal='EVENT_REJECTED|EVENT_UNREACHABLE|Connection refused|Unexpected CM event.* 8$'
+# What the stock clients say when nobody listens on that port. The form with a semicolon is
+# about perftest's second connection, after which its server cannot take a new client.
+readonly refusal='EVENT_REJECTED($|[^;])|EVENT_UNREACHABLE|Connection refused|Unexpected CM event.* 8$'
 
 # Kills a process that this shell started, with its descendants. A process group would not do,
 # because fio's jobs leave it.

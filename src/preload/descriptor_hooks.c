@@ -2,6 +2,7 @@
  * first, so any other descriptor is served as it would be without us. */
 #include "preload/alias.h"
 #include "preload/next.h"
+#include "preload/view.h"
 #include "ucma/ucma.h"
 
 #include <sys/sysmacros.h>
@@ -40,6 +41,9 @@ NONIC_EXPORT int fstat(int fd, struct stat *status)
         status->st_mode = S_IFCHR | 0666;
         status->st_rdev = makedev(UCMA_MAJOR, UCMA_MINOR);
     }
+    struct view_node directory;
+    if (result == 0 && S_ISDIR(status->st_mode) && view_directory_of_fd(fd, &directory))
+        view_stat(directory, status);
     return result;
 }
 

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* A directory's descriptor is that of a real one in /proc, with an offset far past its end that
- * tells the row. So fstat, dup, fork and close all do the right thing, and there is no table. */
+ * tells the row. So dup, fork and close all do the right thing, and there is no table. */
 #define STAND_IN_DIRECTORY "/proc/self/ns"
 #define DIRECTORY_MARK 0x6e6f0000
 

@@ -39,7 +39,6 @@ int address_from_vector(const struct ibv_ah_attr *vector, struct address *addres
         .route.traffic_class = vector->grh.traffic_class,
         .route.hop_limit = vector->grh.hop_limit,
         .route.interface_index = (uint16_t)source.interface_index,
-        .service_level = vector->sl,
         .is_local = gid_is_local(&destination),
     };
     if (!address->is_local) {

@@ -6,7 +6,6 @@
 
 struct address {
     struct roce_route route;
-    uint8_t service_level;
     bool is_local;
 };
 

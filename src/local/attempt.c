@@ -142,9 +142,9 @@ static enum verdict run_datagram(struct attempt *attempt)
         gather->pieces[i] = gather->pieces[i - 1];
     gather->pieces[0] = (struct iovec){grh, GRH_SIZE};
     gather->length += GRH_SIZE;
-    enum verdict verdict =
-        delivery_run(attempt, (struct arrival_facts){.flags = ARRIVAL_HAS_GRH,
-                                                     .service_level = address->service_level});
+    enum verdict verdict = delivery_run(
+        attempt, (struct arrival_facts){.flags = ARRIVAL_HAS_GRH,
+                                        .service_level = grh_service_level(&address->route)});
     gather->length -= GRH_SIZE;
     gather->pieces[0].iov_base = NULL;
     target->psn -= verdict != VERDICT_DONE;

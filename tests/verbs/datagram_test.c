@@ -57,8 +57,10 @@ static void receive_header(struct endpoint *a, struct endpoint *b, size_t length
     connect_pair(a, b);
     post_receive(b, 1, sge_at(&b->buffer, 0, GRH_BYTES + length));
     send_datagram(a, length, 1);
-    expect_receive(b, 1, IBV_WC_SUCCESS);
+    struct ibv_wc wc = expect_receive(b, 1, IBV_WC_SUCCESS);
     peer_read(b->owner, b->buffer.bytes, header, GRH_BYTES);
+    /* UCX tells the header's version from the service level. */
+    assert_int_equal(wc.sl, header[0] >> 4 == 6 ? 9 : 10);
 }
 
 static void the_header_ends_with_an_ipv4_header(struct peer *peer)

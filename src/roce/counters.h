@@ -24,6 +24,8 @@
     X(window_reductions)       \
     X(dropped_malformed)       \
     X(dropped_icrc)            \
+    X(dropped_on_send)         \
+    X(dropped_unknown_qp)      \
     X(dropped_pkey)            \
     X(dropped_qkey)            \
     X(dropped_qp_state)        \

@@ -51,8 +51,11 @@ void roce_qp_start_requester(struct roce_qp *qp, const struct roce_sending *send
 
 void roce_qp_stop(struct roce_qp *qp)
 {
-    qp->requester.active = qp->responder.active = false;
-    qp->responder.reply = REPLY_NONE;
+    struct responder *responder = &qp->responder;
+    qp->requester.active = responder->active = responder->owes_cnp = false;
+    if (responder->reply > REPLY_PRESSING_ACK || responder->first_pending < responder->answer_count)
+        responder->reply = REPLY_NONE;
+    responder->first_pending = responder->answer_count;
     responder_abandon_message(qp);
 }
 
@@ -110,17 +113,27 @@ void roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
         responder_receive(qp, packet, route);
 }
 
+/* Programs count on a request's completion coming before the reply to it. So an ACK goes first,
+ * unless it can end the batch of a lone packet at no cost; see roce_train_start. */
+static bool ack_must_lead(struct roce_qp *qp)
+{
+    struct work work;
+    uint32_t next = qp->requester.next.request;
+    return qp->responder.reply != REPLY_NONE && work_load(qp, next, &work) &&
+           (work.packets > 1 || !work.request.length || work_load(qp, next + 1, &work));
+}
+
 void roce_qp_transmit(struct roce_qp *qp, struct roce_output *output, uint64_t now,
                       enum ack_policy policy)
 {
     if (unlikely(now >= roce_qp_deadline(qp)))
         requester_check_timers(qp, now);
 
-    /* Requests go first, so that the shorter ACK can end their batch at no cost. */
+    if (ack_must_lead(qp))
+        responder_transmit(qp, output, ACK_NOW);
     uint64_t sent_before = qp->counters->packets_sent;
     if (qp->responder.reply != REPLY_REFUSAL)
         requester_transmit(qp, output, now);
-    if (qp->responder.active)
-        responder_transmit(qp, output,
-                           qp->counters->packets_sent == sent_before ? policy : ACK_NOW);
+    bool is_alone = qp->responder.active && qp->counters->packets_sent == sent_before;
+    responder_transmit(qp, output, is_alone ? policy : ACK_NOW);
 }

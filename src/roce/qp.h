@@ -53,7 +53,7 @@ void roce_qp_start_responder(struct roce_qp *qp, const struct roce_path *path);
 /* Also resumes a UC or UD QP after a failed request. */
 void roce_qp_start_requester(struct roce_qp *qp, const struct roce_sending *sending);
 
-/* The QP sends and accepts nothing more, and releases any receive that it holds. */
+/* The QP accepts nothing more, sends at most the ACK that it owes, and releases any receive. */
 void roce_qp_stop(struct roce_qp *qp);
 
 /* `route` leads from the sender to us. */
@@ -81,4 +81,25 @@ static inline uint64_t roce_qp_deadline(const struct roce_qp *qp)
 {
     return qp->requester.active ? min_u64(qp->requester.resend_at, qp->requester.timeout_at)
                                 : NEVER;
+}
+
+/* For a UD QP whose earlier requests went by other means. */
+static inline void roce_qp_skip_to(struct roce_qp *qp, uint32_t request)
+{
+    qp->requester.next.request = qp->requester.oldest.request = request;
+}
+
+static inline bool roce_qp_awaits_answers(const struct roce_qp *qp)
+{
+    return qp->transport == ROCE_RC && qp->requester.oldest.psn != qp->requester.frontier.psn;
+}
+
+static inline uint32_t roce_qp_next_psn(const struct roce_qp *qp)
+{
+    return qp->transport == ROCE_RC ? qp->requester.frontier.psn : qp->requester.next.psn;
+}
+
+static inline uint32_t roce_qp_expected_psn(const struct roce_qp *qp)
+{
+    return qp->responder.expected_psn;
 }

@@ -213,7 +213,7 @@ static void take_unreliable(struct roce_qp *qp, const struct roce_packet *packet
     responder_abandon_message(qp);
     if (outcome == OUTCOME_NOT_READY)
         qp->counters->dropped_no_receive++;
-    else if (outcome == OUTCOME_RECEIVE_TOO_SHORT || outcome == OUTCOME_RECEIVE_BROKEN)
+    else if (outcome_breaks_responder(outcome, IBV_QPT_UC))
         responder_fail(qp, outcome);
     else
         qp->counters->dropped_refused++;
@@ -237,7 +237,7 @@ static void take_datagram(struct roce_qp *qp, const struct roce_packet *packet,
     if (outcome == OUTCOME_DONE)
         outcome = qp->device->fill_receive(qp, GRH_SIZE, packet->payload, packet->payload_length);
     complete_receive(qp, packet, outcome, GRH_SIZE + packet->payload_length);
-    if (outcome == OUTCOME_RECEIVE_BROKEN)
+    if (outcome_breaks_responder(outcome, IBV_QPT_UD))
         responder_fail(qp, outcome);
 }
 

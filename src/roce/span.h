@@ -1,7 +1,7 @@
 /* A position in a list of buffers. The list must hold every byte that is asked of it. */
 #pragma once
 
-#include "base/compiler.h"
+#include "rules/request.h"
 
 #include <string.h>
 #include <sys/uio.h>
@@ -33,14 +33,21 @@ static inline void span_read(struct span *span, uint8_t *to, size_t length)
     }
 }
 
-/* Stores the last byte last, since programs spin on it. */
+/* Stores the end last, since programs spin on it. */
 static inline void span_write(struct span *span, const uint8_t *from, size_t length)
 {
     while (length) {
         size_t part = length;
         uint8_t *to = span_take(span, &part);
-        memcpy(to, from, part - 1);
-        __atomic_store_n(&to[part - 1], from[part - 1], __ATOMIC_RELEASE);
+        size_t body = part - message_tail((uintptr_t)to + part, part);
+        memcpy(to, from, body);
+        if (part - body == sizeof(uint64_t)) {
+            uint64_t word;
+            memcpy(&word, from + body, sizeof word);
+            __atomic_store_n((uint64_t *)(void *)(to + body), word, __ATOMIC_RELEASE);
+        } else {
+            __atomic_store_n(&to[body], from[body], __ATOMIC_RELEASE);
+        }
         from += part;
         length -= part;
     }

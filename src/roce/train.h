@@ -10,10 +10,12 @@ struct roce_train {
     struct roce_route route; /* Set by the caller: from the sender to us. */
     const uint8_t *rest;
     size_t remaining, segment_size;
+    bool ack_leads;
     struct icrc_checker checker;
 };
 
-/* `segment_size` is what UDP_GRO reported, or zero for a single packet. */
+/* `segment_size` is what UDP_GRO reported, or zero for a single packet. An ACK that rides behind
+ * one request, because only the last segment may be shorter, is taken before it. */
 void roce_train_start(struct roce_train *train, const void *bytes, size_t length,
                       size_t segment_size);
 

@@ -1,4 +1,5 @@
 /* When the engine sends, how much, and how soon it recovers. The simulation checks the results. */
+#include "roce/train.h"
 #include "unit/roce/rig.h"
 
 static void settle(void)
@@ -119,6 +120,29 @@ static void an_ack_rides_with_the_reply(void **state)
     assert_int_equal(flight->batch_count, 1);
 }
 
+static void an_ack_is_taken_before_the_reply(void **state)
+{
+    (void)state;
+    rig_connect(rig_pairing(IBV_QPT_RC));
+    uint8_t bytes[2 * PACKET_MAX_SIZE];
+    struct roce_packet packet = rig_packet(ROCE_SEND_ONLY, RIG_PSN, 8);
+    size_t first = rig_build(&packet, &client.route, 0, bytes);
+    packet = rig_packet(ROCE_ACKNOWLEDGE, RIG_PSN, 0);
+    size_t second = rig_build(&packet, &client.route, 1, bytes + first);
+    struct roce_train train = {.route = client.route};
+    roce_train_start(&train, bytes, first + second, first);
+    assert_true(roce_train_next(&train, &packet, &server.counters));
+    assert_int_equal(packet.opcode, ROCE_ACKNOWLEDGE);
+    assert_true(roce_train_next(&train, &packet, &server.counters));
+    assert_int_equal(packet.opcode, ROCE_SEND_ONLY);
+    assert_false(roce_train_next(&train, &packet, &server.counters));
+
+    rig_post(&client, IBV_WR_RDMA_WRITE, 8);
+    rig_carry(&client);
+    rig_post(&server, IBV_WR_RDMA_WRITE, 2 * RIG_MTU);
+    assert_int_equal(rig_transmit(&server, ACK_MAY_WAIT)->packets[0].opcode, ROCE_ACKNOWLEDGE);
+}
+
 static void the_window_stays_within_its_limit(void **state)
 {
     (void)state;
@@ -158,6 +182,7 @@ int main(void)
         cmocka_unit_test(reads_obey_their_depth),
         cmocka_unit_test(small_requests_share_a_batch_and_an_ack),
         cmocka_unit_test(an_ack_rides_with_the_reply),
+        cmocka_unit_test(an_ack_is_taken_before_the_reply),
         cmocka_unit_test(the_window_stays_within_its_limit),
         cmocka_unit_test(congestion_marks_shrink_the_window_once),
     };

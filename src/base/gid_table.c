@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/interface.h"
+#include "base/options.h"
 #include "base/profile.h"
 #include "base/spinlock.h"
 
@@ -26,6 +28,7 @@ static pthread_mutex_t refreshing = PTHREAD_MUTEX_INITIALIZER;
 static struct spinlock slots_lock;
 static struct slot slots[GID_TABLE_LENGTH];
 static _Atomic uint64_t refreshed_at; /* Zero until the table is first read. */
+static _Atomic unsigned active_mtu = MAX_MTU_BYTES;
 
 static void unlock_after_fork(void)
 {
@@ -91,9 +94,28 @@ static void admit(const struct gid_entry *entry, bool *seen)
     spin_unlock(&slots_lock);
 }
 
+static bool inspect_net(struct interface *interface)
+{
+    const struct options *options = options_get();
+    return options && options->net[0] && !interface_inspect(options->net, interface);
+}
+
+/* The first address to be admitted gets index 0. */
+static void admit_net(bool *seen)
+{
+    struct interface interface;
+    if (!inspect_net(&interface))
+        return;
+    struct gid_entry entry = {.address = interface.address, .interface_index = interface.index};
+    memcpy(entry.interface_name, options_get()->net, IF_NAMESIZE);
+    admit(&entry, seen);
+    store_relaxed(&active_mtu, interface.path_mtu);
+}
+
 static void read_addresses(void)
 {
     bool seen[GID_TABLE_LENGTH] = {0};
+    admit_net(seen);
     struct gid_entry entry = {mapped_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
     admit(&entry, seen);
 
@@ -182,5 +204,7 @@ bool gid_is_local(const struct in6_addr *address)
 
 unsigned gid_table_active_mtu(void)
 {
-    return MAX_MTU_BYTES;
+    if (!load_acquire(&refreshed_at))
+        gid_table_refresh();
+    return load_relaxed(&active_mtu);
 }

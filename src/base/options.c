@@ -36,7 +36,56 @@ static bool parse_memory(const char *value, struct options *options)
     return false;
 }
 
+/* The kernel's rule for the name of an interface. */
+static bool parse_net(const char *value, struct options *options)
+{
+    size_t length = strlen(value);
+    if (length == 0 || length >= sizeof(options->net) || strpbrk(value, "/: \t\n\v\f\r"))
+        return false;
+    memcpy(options->net, value, length + 1);
+    return true;
+}
+
+static bool parse_port(const char *value, struct options *options)
+{
+    unsigned long port = value[strspn(value, "0123456789")] ? 0 : strtoul(value, NULL, 10);
+    options->port = (uint16_t)port;
+    return port > 0 && port <= UINT16_MAX;
+}
+
+static bool parse_path(const char *value, struct options *options)
+{
+    options->always_wire = strcmp(value, "wire") == 0;
+    return options->always_wire || strcmp(value, "auto") == 0;
+}
+
 const struct option_spec option_specs[] = {
+    {
+        .flag = "--net",
+        .variable = "NONIC_NET",
+        .value_name = "IFACE",
+        .help = "Reach other hosts through IFACE. Without it no network socket is opened.",
+        .expected = "the name of a network interface",
+        .parse = parse_net,
+    },
+    {
+        .flag = "--port",
+        .variable = "NONIC_PORT",
+        .value_name = "N",
+        .default_value = "4791",
+        .help = "The UDP port for --net, the same on every host.",
+        .expected = "a number from 1 to 65535",
+        .parse = parse_port,
+    },
+    {
+        .flag = "--path",
+        .variable = "NONIC_PATH",
+        .value_name = "auto|wire",
+        .default_value = "auto",
+        .help = "With wire, traffic within this host travels as RoCEv2 packets too.",
+        .expected = "auto or wire",
+        .parse = parse_path,
+    },
     {
         .flag = "--fabric",
         .variable = "NONIC_FABRIC",
@@ -75,7 +124,7 @@ bool options_read(struct options *options)
         const char *value = getenv(spec->variable);
         if (!value || !*value)
             value = spec->default_value;
-        if (!option_apply(spec, spec->variable, value, options))
+        if (value && !option_apply(spec, spec->variable, value, options))
             valid = false;
     }
     return valid;

@@ -1,7 +1,9 @@
 /* The settings of `nonic run`, which reach the library as NONIC_* variables. */
 #pragma once
 
+#include <net/if.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* The ways into another process's memory, best first. */
 enum memory_way {
@@ -15,6 +17,9 @@ enum memory_way {
 struct options {
     char fabric[FABRIC_NAME_MAX + 1];
     enum memory_way memory; /* The best way that may be used. */
+    char net[IF_NAMESIZE];  /* Empty if no other host may be reached. */
+    uint16_t port;
+    bool always_wire; /* Traffic within the host travels as packets too. */
 };
 
 /* This process's settings, read from the environment on first use. NULL, after a message that
@@ -26,7 +31,7 @@ struct option_spec {
     const char *flag;     /* With its dashes. */
     const char *variable; /* Empty counts as unset. */
     const char *value_name;
-    const char *default_value;
+    const char *default_value; /* NULL leaves the setting zero. */
     const char *help;
     const char *expected; /* Completes "expected ..." in the message about a bad value. */
     bool (*parse)(const char *value, struct options *options);

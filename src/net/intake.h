@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/compiler.h"
-#include "roce/route.h"
+#include "roce/train.h"
 
 #define INTAKE_DEPTH 8U
 #define INTAKE_BUFFER_SIZE 65536U
@@ -15,7 +15,6 @@ struct received {
 
 struct intake {
     unsigned count;
-    bool was_filled; /* So more may be waiting. */
     struct received datagrams[INTAKE_DEPTH];
     CACHE_ALIGNED uint8_t buffers[INTAKE_DEPTH][INTAKE_BUFFER_SIZE];
 };
@@ -25,4 +24,12 @@ struct intake {
 static inline unsigned intake_appetite(const struct intake *intake)
 {
     return intake->datagrams[0].size > INTAKE_BUFFER_SIZE / 4 ? 1 : INTAKE_DEPTH;
+}
+
+static inline void intake_open(const struct intake *intake, unsigned index,
+                               struct roce_train *train)
+{
+    const struct received *datagram = &intake->datagrams[index];
+    train->route = datagram->route;
+    roce_train_start(train, intake->buffers[index], datagram->size, datagram->segment_size);
 }

@@ -1,7 +1,9 @@
 #include "net/port.h"
 
 #include "base/clock.h"
+#include "base/interface.h"
 #include "base/log.h"
+#include "base/options.h"
 #include "fabric/held.h"
 #include "fabric/session.h"
 
@@ -25,10 +27,12 @@ static void explain(const char *interface, unsigned number, int error)
         log_message("cannot use UDP port %u on %s: %s", number, interface, strerror(error));
 }
 
-int port_join(const char *interface, uint16_t number, int *socket)
+static int join(const char *interface, uint16_t number, int *socket)
 {
+    if (!interface_check(interface))
+        return ENODEV;
     unsigned interface_index = if_nametoindex(interface);
-    int error = interface_index ? session_open_port(interface_index, number, socket) : ENODEV;
+    int error = session_open_port(interface_index, number, socket);
     for (unsigned tries = 1; error == EBUSY && tries < BUSY_TRIES; tries++) {
         clock_sleep(BUSY_PAUSE);
         error = session_open_port(interface_index, number, socket);
@@ -38,11 +42,18 @@ int port_join(const char *interface, uint16_t number, int *socket)
     return error;
 }
 
-int port_open(struct port *port, const char *interface, uint16_t number)
+int port_join(void)
+{
+    const struct options *options = options_get();
+    int socket;
+    return options->net[0] ? join(options->net, options->port, &socket) : 0;
+}
+
+int port_open(struct port *port)
 {
     memset(port, 0, sizeof *port);
     int socket = -1;
-    int error = port_join(interface, number, &socket);
+    int error = join(options_get()->net, options_get()->port, &socket);
     return error ? error : udp_describe(&port->shared, socket);
 }
 

@@ -17,12 +17,12 @@ struct port {
     uint8_t lane_of_block[QPN_BLOCK_COUNT]; /* One more than its index. */
 };
 
-/* Makes this process a user of the port for the rest of its session, which owns the socket.
- * Returns 0, or an errno value after a message. */
-int port_join(const char *interface, uint16_t number, int *socket);
+/* Makes this process a user of the port that --net and --port name, if they do, for the rest of
+ * its session. Returns 0, or an errno value after a message. */
+int port_join(void);
 
-/* The same, and prepares to send. */
-int port_open(struct port *port, const char *interface, uint16_t number);
+/* The same where --net is given, and prepares to send and receive. */
+int port_open(struct port *port);
 void port_close(struct port *port);
 
 /* The socket that sends to this QP, always the same one. */

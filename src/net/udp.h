@@ -14,7 +14,7 @@ struct udp_socket {
     unsigned interface_index;
     uint16_t port;
     bool has_ipv6;
-    bool can_segment; /* Cleared for good when the kernel or the interface refuses. */
+    atomic_bool can_segment; /* Cleared for good when the kernel or the interface refuses. */
 };
 
 enum udp_role {
@@ -25,6 +25,10 @@ enum udp_role {
 /* These return 0 or an errno value. */
 int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role);
 int udp_describe(struct udp_socket *udp, int fd);
+
+/* The address that the kernel would send from. Nothing is sent. */
+int udp_choose_source(unsigned interface_index, const struct in6_addr *destination,
+                      struct in6_addr *source);
 
 /* Each route's source port is the socket's. Waits briefly if the interface is busy. Returns how
  * many packets could not be sent, and then leaves the last reason in errno. */

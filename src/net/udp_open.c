@@ -89,3 +89,22 @@ int udp_describe(struct udp_socket *udp, int fd)
                                .can_segment = set_option(fd, SOL_UDP, UDP_SEGMENT, 0)};
     return 0;
 }
+
+int udp_choose_source(unsigned interface_index, const struct in6_addr *destination,
+                      struct in6_addr *source)
+{
+    struct udp_socket udp;
+    int error = udp_open(&udp, interface_index, 0, UDP_ALONE);
+    if (error)
+        return error;
+    union udp_address address;
+    socklen_t size = udp_address_of(&address, destination, ROCE_PORT, interface_index);
+    socklen_t room = sizeof address;
+    if (syscall(SYS_connect, udp.fd, &address, size) != 0 ||
+        getsockname(udp.fd, &address.any, &room) != 0)
+        error = errno;
+    else
+        *source = udp_address_ip(&address);
+    close_quietly(udp.fd);
+    return error;
+}

@@ -3,20 +3,6 @@
 
 #include <netinet/udp.h>
 
-struct postmark {
-    union {
-        struct sockaddr_in ipv4;
-        struct sockaddr_in6 ipv6;
-    } from;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
-                                          3 * CMSG_SPACE(sizeof(int))];
-};
-
-static struct in6_addr mapped(struct in_addr address)
-{
-    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address.s_addr}};
-}
-
 static int number_in(const struct cmsghdr *control)
 {
     int number;
@@ -39,7 +25,7 @@ static void read_control(struct received *datagram, const struct cmsghdr *contro
         break;
     case CONTROL(SOL_IP, IP_PKTINFO):
         memcpy(&to, CMSG_DATA(control), sizeof to);
-        route->destination = mapped(to.ipi_addr);
+        route->destination = ipv4_mapped(to.ipi_addr);
         break;
     case CONTROL(SOL_IP, IP_TOS):
         route->traffic_class = *CMSG_DATA(control);
@@ -57,15 +43,13 @@ static void read_control(struct received *datagram, const struct cmsghdr *contro
 }
 
 static void unwrap(struct received *datagram, const struct udp_socket *udp,
-                   struct mmsghdr *received, const struct postmark *postmark)
+                   struct mmsghdr *received, const struct envelope *envelope)
 {
-    *datagram =
-        (struct received){.size = received->msg_len,
-                          .route = {.source = udp->has_ipv6 ? postmark->from.ipv6.sin6_addr
-                                                            : mapped(postmark->from.ipv4.sin_addr),
-                                    .source_port = ntohs(postmark->from.ipv4.sin_port),
-                                    .destination_port = udp->port,
-                                    .interface_index = (uint16_t)udp->interface_index}};
+    *datagram = (struct received){.size = received->msg_len,
+                                  .route = {.source = udp_address_ip(&envelope->address),
+                                            .source_port = ntohs(envelope->address.ipv4.sin_port),
+                                            .destination_port = udp->port,
+                                            .interface_index = (uint16_t)udp->interface_index}};
     struct msghdr *message = &received->msg_hdr;
     for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
          control = CMSG_NXTHDR(message, control))
@@ -75,20 +59,20 @@ static void unwrap(struct received *datagram, const struct udp_socket *udp,
 unsigned udp_receive(const struct udp_socket *udp, struct intake *intake)
 {
     struct mmsghdr messages[INTAKE_DEPTH];
-    struct postmark postmarks[INTAKE_DEPTH];
+    struct envelope envelopes[INTAKE_DEPTH];
     struct iovec buffers[INTAKE_DEPTH];
     unsigned most = intake_appetite(intake);
     for (unsigned i = 0; i < most; i++) {
         buffers[i] = (struct iovec){intake->buffers[i], INTAKE_BUFFER_SIZE};
-        messages[i].msg_hdr = (struct msghdr){.msg_name = &postmarks[i].from,
-                                              .msg_namelen = sizeof postmarks[i].from,
+        messages[i].msg_hdr = (struct msghdr){.msg_name = &envelopes[i].address,
+                                              .msg_namelen = sizeof envelopes[i].address,
                                               .msg_iov = &buffers[i],
                                               .msg_iovlen = 1,
-                                              .msg_control = postmarks[i].control,
-                                              .msg_controllen = sizeof postmarks[i].control};
+                                              .msg_control = envelopes[i].control,
+                                              .msg_controllen = sizeof envelopes[i].control};
     }
     receive_messages(udp->fd, messages, most, intake);
     for (unsigned i = 0; i < intake->count; i++)
-        unwrap(&intake->datagrams[i], udp, &messages[i], &postmarks[i]);
+        unwrap(&intake->datagrams[i], udp, &messages[i], &envelopes[i]);
     return intake->count;
 }

@@ -8,16 +8,6 @@
 
 #define MESSAGES_PER_CALL 16U
 
-/* All that a message needs besides its bytes. */
-struct envelope {
-    union {
-        struct sockaddr_in ipv4;
-        struct sockaddr_in6 ipv6;
-    } to;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
-                                          3 * CMSG_SPACE(sizeof(int))];
-};
-
 static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
 {
     char *at = (char *)message->msg_control + message->msg_controllen;
@@ -28,25 +18,19 @@ static void add_control(struct msghdr *message, int level, int type, const void 
     message->msg_controllen += CMSG_SPACE(size);
 }
 
-/* An IPv6 socket takes an IPv4 address as it is. */
 static void address(struct msghdr *message, struct envelope *envelope, const struct udp_socket *udp,
                     const struct roce_route *route)
 {
     bool is_ipv4 = route_is_ipv4(route);
-    *message = (struct msghdr){.msg_name = &envelope->to, .msg_control = envelope->control};
+    *message = (struct msghdr){.msg_name = &envelope->address,
+                               .msg_namelen =
+                                   udp_address_of(&envelope->address, &route->destination,
+                                                  route->destination_port, udp->interface_index),
+                               .msg_control = envelope->control};
     if (is_ipv4) {
-        envelope->to.ipv4 = (struct sockaddr_in){.sin_family = AF_INET,
-                                                 .sin_port = htons(route->destination_port),
-                                                 .sin_addr = {route->destination.s6_addr32[3]}};
-        message->msg_namelen = sizeof envelope->to.ipv4;
         struct in_pktinfo from = {.ipi_spec_dst = {route->source.s6_addr32[3]}};
         add_control(message, SOL_IP, IP_PKTINFO, &from, sizeof from);
     } else {
-        envelope->to.ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
-                                                  .sin6_port = htons(route->destination_port),
-                                                  .sin6_addr = route->destination,
-                                                  .sin6_scope_id = udp->interface_index};
-        message->msg_namelen = sizeof envelope->to.ipv6;
         struct in6_pktinfo from = {route->source, udp->interface_index};
         add_control(message, SOL_IPV6, IPV6_PKTINFO, &from, sizeof from);
     }
@@ -100,7 +84,7 @@ static COLD unsigned salvage(struct udp_socket *udp, const struct roce_batch *ba
         return batch->segment_count;
     unsigned lost = send_singly(udp, batch);
     if (!lost)
-        udp->can_segment = false;
+        store_relaxed(&udp->can_segment, false);
     return lost;
 }
 
@@ -123,7 +107,7 @@ unsigned udp_send(struct udp_socket *udp, const struct roce_batch *batches, unsi
 {
     unsigned lost = 0;
     for (unsigned done = 0; done < count;) {
-        if (unlikely(!udp->can_segment && batches[done].segment_count > 1)) {
+        if (unlikely(!load_relaxed(&udp->can_segment) && batches[done].segment_count > 1)) {
             lost += send_singly(udp, &batches[done++]);
             continue;
         }

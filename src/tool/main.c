@@ -35,8 +35,10 @@ static int print_help(void)
     }
     puts("  nonic --help | --version\n\nOptions, each of which is also a variable:");
     for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
-        printf("  %s %s  (%s, by default '%s')\n      %s\n", spec->flag, spec->value_name,
-               spec->variable, spec->default_value, spec->help);
+        printf("  %s %s  (%s", spec->flag, spec->value_name, spec->variable);
+        if (spec->default_value)
+            printf(", by default '%s'", spec->default_value);
+        printf(")\n      %s\n", spec->help);
     }
     puts("\nExample:\n"
          "  nonic run -- ib_write_bw &\n"

@@ -1,5 +1,7 @@
 /* `nonic run`: becomes the program, which so keeps the pid, the signals and the exit status. */
+#include "base/interface.h"
 #include "base/log.h"
+#include "base/options.h"
 #include "tool/commands.h"
 #include "tool/environment.h"
 #include "tool/program.h"
@@ -15,7 +17,8 @@ int command_run(char **operands)
         log_message("run needs a program, as in 'nonic run -- ibv_devinfo'");
         return EXIT_USAGE;
     }
-    if (!environment_prepare(NULL))
+    const char *net = options_get()->net;
+    if ((*net && !interface_check(net)) || !environment_prepare(NULL))
         return EXIT_USAGE;
     const char *obstacle = program_preload_obstacle(program);
     if (obstacle)

@@ -60,6 +60,25 @@ static void a_fabric_name_is_bounded_text(void **state)
     assert_non_null(strstr(refusal("NONIC_FABRIC", "a\nb"), "not 'a\\x0ab'"));
 }
 
+static void the_network_is_off_unless_named(void **state)
+{
+    (void)state;
+    struct options options = accepted("NONIC_NET", "");
+    assert_string_equal(options.net, "");
+    assert_int_equal(options.port, 4791);
+    assert_false(options.always_wire);
+    assert_string_equal(accepted("NONIC_NET", "eth0.100").net, "eth0.100");
+    assert_int_equal(accepted("NONIC_PORT", "65535").port, 65535);
+    assert_true(accepted("NONIC_PATH", "wire").always_wire);
+
+    static const char *const bad_ports[] = {"0",  "65536", "-1",
+                                            "+5", "4791x", "18446744073709556407"};
+    for (size_t i = 0; i < sizeof(bad_ports) / sizeof(*bad_ports); i++)
+        assert_non_null(strstr(refusal("NONIC_PORT", bad_ports[i]), "NONIC_PORT: expected"));
+    assert_non_null(strstr(refusal("NONIC_NET", "sixteen-letters-"), "NONIC_NET: expected"));
+    assert_non_null(strstr(refusal("NONIC_PATH", "local"), "NONIC_PATH: expected"));
+}
+
 static void every_bad_variable_is_named(void **state)
 {
     (void)state;
@@ -84,6 +103,7 @@ int main(void)
         cmocka_unit_test_setup(unset_and_empty_give_the_defaults, clear_variables),
         cmocka_unit_test_setup(each_way_has_its_name, clear_variables),
         cmocka_unit_test_setup(a_fabric_name_is_bounded_text, clear_variables),
+        cmocka_unit_test_setup(the_network_is_off_unless_named, clear_variables),
         cmocka_unit_test_setup(every_bad_variable_is_named, clear_variables),
         cmocka_unit_test_setup(a_process_keeps_its_first_reading, clear_variables),
     };

@@ -95,8 +95,8 @@ static _Noreturn void be_tenant(int reports)
     static struct port port;
     uint32_t block;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (session_acquire() != 0 || port_open(&port, INTERFACE, ROCE_PORT) != 0 ||
-        session_claim_block(&block) != 0 || write(reports, &block, sizeof block) < 0)
+    if (session_acquire() != 0 || port_open(&port) != 0 || session_claim_block(&block) != 0 ||
+        write(reports, &block, sizeof block) < 0)
         _exit(1);
     while (poll(&(struct pollfd){port.shared.fd, POLLIN, 0}, 1, 30000) != 0) {
         struct roce_packet packet;
@@ -207,6 +207,7 @@ int main(void)
     if (!hosts_create())
         return SKIPPED;
     setenv("NONIC_FABRIC", FABRIC, 1);
+    setenv("NONIC_NET", INTERFACE, 1);
     sender = open_on(FAR, 0, UDP_ALONE);
     interface_index = if_nametoindex(INTERFACE);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -127,9 +127,8 @@ void check_packets(const struct intake *intake, uint32_t qpn, unsigned *seen)
 {
     struct roce_counters counters = {0};
     for (unsigned i = 0; i < intake->count; i++) {
-        const struct received *datagram = &intake->datagrams[i];
-        struct roce_train train = {.route = datagram->route};
-        roce_train_start(&train, intake->buffers[i], datagram->size, datagram->segment_size);
+        struct roce_train train = {0};
+        intake_open(intake, i, &train);
         for (struct roce_packet packet; roce_train_next(&train, &packet, &counters); ++*seen) {
             assert_int_equal(packet.destination_qpn, qpn);
             assert_int_equal(packet.psn, *seen);

@@ -1,0 +1,18 @@
+/* The network interface that --net names. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+struct interface {
+    unsigned index;
+    unsigned mtu;
+    unsigned path_mtu;       /* The largest of RoCE's that fits. */
+    struct in6_addr address; /* Its first IPv4 address as ::ffff:a.b.c.d, or else an IPv6 one. */
+};
+
+/* NULL if RoCEv2 can use it, and otherwise why not, to follow "the interface". */
+const char *interface_inspect(const char *name, struct interface *interface);
+
+/* False, after a message, if RoCEv2 cannot use it. */
+bool interface_check(const char *name);

@@ -10,6 +10,7 @@ static struct closing {
     uint64_t service;
     uint64_t owner;
     uint64_t time;
+    uint64_t grace_end; /* For all callers on other hosts, from the first one's request. */
 } closings[64];
 
 static struct list callers = LIST_INITIALIZER(callers);
@@ -19,17 +20,27 @@ void cm_early_note_closing(const struct cm_id *listener)
     static size_t count;
     const struct cm_binding *binding = &listener->port.binding;
     closings[count++ % ARRAY_SIZE(closings)] = (struct closing){
-        cm_service(binding->space, binding->port), listener->owner_token, clock_now()};
+        cm_service(binding->space, binding->port), listener->owner_token, clock_now(), 0};
 }
 
-static bool may_reopen(uint64_t service, uint64_t now)
+/* The latest closing of a port that may reopen, or NULL. */
+static struct closing *find_closing(uint64_t service, uint64_t now)
 {
-    for (const struct closing *closing = closings; closing < closings + ARRAY_SIZE(closings);
-         closing++)
+    struct closing *latest = NULL;
+    for (struct closing *closing = closings; closing < closings + ARRAY_SIZE(closings); closing++)
         if (closing->service == service && now - closing->time < LATELY &&
-            member_lookup(closing->owner))
-            return true;
-    return false;
+            member_lookup(closing->owner) && (!latest || closing->time > latest->time))
+            latest = closing;
+    return latest;
+}
+
+bool cm_early_ignore(uint64_t service)
+{
+    uint64_t now = clock_now();
+    struct closing *closing = find_closing(service, now);
+    if (closing && !closing->grace_end)
+        closing->grace_end = now + GRACE;
+    return closing && now < closing->grace_end;
 }
 
 bool cm_early_keep(struct cm_id *caller, uint64_t service)
@@ -38,7 +49,7 @@ bool cm_early_keep(struct cm_id *caller, uint64_t service)
     if (!caller->grace_end)
         caller->grace_end = now + GRACE;
     list_remove(&caller->caller_link);
-    if (now >= caller->grace_end || !may_reopen(service, now))
+    if (now >= caller->grace_end || !find_closing(service, now))
         return false;
     list_append(&callers, &caller->caller_link);
     return true;

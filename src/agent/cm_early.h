@@ -11,6 +11,9 @@ void cm_early_note_closing(const struct cm_id *listener);
 /* Nobody listens for `service`. Returns whether the caller is kept waiting. */
 bool cm_early_keep(struct cm_id *caller, uint64_t service);
 
+/* The same for a caller on another host, which repeats its request by itself. */
+bool cm_early_ignore(uint64_t service);
+
 /* Has the callers whose wait ends by `time` repeat their requests. */
 void cm_early_release(struct cm_engine *engine, uint64_t time);
 

@@ -1,11 +1,17 @@
-/* Carries MADs between connection managers. Both ends of every route are on this host, so a MAD
- * comes back to the engine that sent it; this is where a route to QP 1 of another host parts. */
+/* Carries MADs between connection managers. One for this host comes back to the engine that sent
+ * it, and one whose route has a gateway goes to QP 1 of another host. */
 #pragma once
 
 #include "cm/engine.h"
+#include "roce/packet.h"
+#include "roce/route.h"
 
 /* `sender` is a member's token, which becomes the `peer` of the receiver's route. */
 void cm_post_send(uint64_t sender, const struct cm_route *route, const struct cm_mad *mad);
+
+/* Takes a packet from another host, and keeps it if it is a MAD. */
+void cm_post_take(uint64_t gateway, const struct roce_route *route,
+                  const struct roce_packet *packet);
 
 /* Hands the engine every waiting MAD, and those that it sends in answer. */
 void cm_post_deliver(struct cm_engine *engine);

@@ -2,7 +2,9 @@
 
 #include "agent/cm_early.h"
 #include "agent/cm_post.h"
+#include "agent/sockets.h"
 #include "base/clock.h"
+#include "base/gid_table.h"
 #include "base/profile.h"
 #include "base/random.h"
 
@@ -56,15 +58,30 @@ static void leave_backlog(struct cm_id *id)
     }
 }
 
+/* Another host reaches only a listener that asked for --net, and only under its true addresses. */
+static bool may_reach(const struct cm_id *listener, const struct cm_route *route,
+                      const struct cm_message *request)
+{
+    struct cm_ip_header header;
+    return !route->gateway || (route->gateway == sockets_gateway_of(listener->owner) &&
+                               cm_read_ip_header(request, &header) &&
+                               IN6_ARE_ADDR_EQUAL(&header.source, &route->remote) &&
+                               IN6_ARE_ADDR_EQUAL(&header.destination, &route->local));
+}
+
 static enum cm_admission admit(struct cm_engine *unused, const struct cm_route *route,
                                const struct cm_message *request, struct cm_endpoint **endpoint)
 {
     (void)unused;
     struct cm_port *port = ports_find_listener(&ports, request);
     struct cm_id *caller = find_caller(route, request);
+    if (!port && route->gateway)
+        return cm_early_ignore(request->service) ? CM_NOT_NOW : CM_NO_LISTENER;
     if (!port)
         return caller && cm_early_keep(caller, request->service) ? CM_NOT_NOW : CM_NO_LISTENER;
     struct cm_id *listener = container_of(port, struct cm_id, port);
+    if (!may_reach(listener, route, request))
+        return CM_NO_LISTENER;
     if (listener->unread_requests >= listener->history.backlog) {
         if (caller && list_is_empty(&caller->caller_link))
             list_append(&listener->callers, &caller->caller_link);
@@ -128,6 +145,11 @@ void cm_service_start(void)
     timer.expired = run_engine;
 }
 
+void cm_service_run(void)
+{
+    run_engine(NULL);
+}
+
 static void destroy(struct cm_id *id)
 {
     if (id->port.binding.is_listening)
@@ -171,6 +193,14 @@ static int start_listening(struct cm_id *id, const struct cm_command *command)
     return error;
 }
 
+static uint64_t gateway_to(const struct member *member, const struct in6_addr *destination)
+{
+    uint64_t gateway = sockets_gateway_of(member);
+    if (gateway)
+        gid_table_refresh_if_stale();
+    return gateway && !gid_is_local(destination) ? gateway : 0;
+}
+
 static int act_as_told(struct cm_id *id, const struct cm_command *command)
 {
     struct cm_connection *connection = &id->endpoint.connection;
@@ -183,6 +213,7 @@ static int act_as_told(struct cm_id *id, const struct cm_command *command)
         if (connection->state != CM_IDLE || !cm_read_ip_header(&message, &header))
             return EINVAL;
         connection->route = (struct cm_route){.local = header.source, .remote = header.destination};
+        connection->route.gateway = gateway_to(id->owner, &header.destination);
     }
     return cm_act(&engine, &id->endpoint, command->action, &message, clock_now());
 }

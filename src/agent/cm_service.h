@@ -5,6 +5,9 @@
 
 void cm_service_start(void);
 
+/* After MADs have come from another host. */
+void cm_service_run(void);
+
 /* Returns 0 or an errno value. */
 int cm_service_serve(struct member *member, struct request *request);
 

@@ -1,5 +1,7 @@
 #include "agent/sockets.h"
 
+#include "agent/cm_post.h"
+#include "agent/cm_service.h"
 #include "base/clock.h"
 #include "base/profile.h"
 #include "fabric/session.h"
@@ -22,12 +24,21 @@ struct port {
 
 static struct list ports = LIST_INITIALIZER(ports);
 
-static struct port *find_port(unsigned interface_index, unsigned number)
+static uint64_t gateway_at(uint64_t interface_index, uint16_t number)
+{
+    return interface_index << 16 | number;
+}
+
+static uint64_t gateway_of(const struct udp_socket *udp)
+{
+    return gateway_at(udp->interface_index, udp->port);
+}
+
+static struct port *find_port(uint64_t gateway)
 {
     list_for_each(link, &ports) {
         struct port *port = container_of(link, struct port, link);
-        if (port->group.first.interface_index == interface_index &&
-            port->group.first.port == number)
+        if (gateway_of(&port->group.first) == gateway)
             return port;
     }
     return NULL;
@@ -63,7 +74,16 @@ static int steer(const struct port *port)
 static void read_packets(struct watch *watch)
 {
     static struct intake intake;
-    udp_receive(&container_of(watch, struct port, watch)->group.first, &intake);
+    static struct roce_train train;
+    static struct roce_counters counters;
+    const struct udp_socket *udp = &container_of(watch, struct port, watch)->group.first;
+    udp_receive(udp, &intake);
+    for (unsigned i = 0; i < intake.count; i++) {
+        intake_open(&intake, i, &train);
+        for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);)
+            cm_post_take(gateway_of(udp), &train.route, &packet);
+    }
+    cm_service_run();
 }
 
 static void close_if_unused(struct timer *timer)
@@ -126,7 +146,7 @@ int sockets_lend(struct member *member, struct request *request)
 {
     uint32_t interface_index = request->message.block;
     uint32_t number = request->message.number;
-    struct port *port = find_port(interface_index, number);
+    struct port *port = find_port(gateway_at(interface_index, (uint16_t)number));
     const struct port *present = port_of(member);
     if (!interface_index || !number || number > UINT16_MAX || (present && present != port))
         return EINVAL;
@@ -148,7 +168,7 @@ static int take_back(struct member *member, int socket, int vault, struct port *
 {
     struct udp_socket udp;
     int error = udp_describe(&udp, socket);
-    if (!error && !(*port = find_port(udp.interface_index, udp.port)))
+    if (!error && !(*port = find_port(gateway_of(&udp))))
         error = open_port(udp.interface_index, udp.port, vault, port);
     if (error)
         return error;
@@ -179,4 +199,29 @@ void sockets_forget(struct member *member)
         service_cancel(&port->closing_timer);
         service_arm(&port->closing_timer, clock_now() + PORT_LINGER);
     }
+}
+
+uint64_t sockets_gateway_of(const struct member *member)
+{
+    const struct port *port = port_of(member);
+    return port ? gateway_of(&port->group.first) : 0;
+}
+
+void sockets_send(uint64_t gateway, const struct in6_addr *source,
+                  const struct in6_addr *destination, const struct roce_packet *packet)
+{
+    static struct roce_output output;
+    struct port *port = find_port(gateway);
+    if (!port)
+        return;
+    struct udp_socket *udp = &port->group.first;
+    struct roce_route route = {.source = *source,
+                               .destination = *destination,
+                               .source_port = udp->port,
+                               .destination_port = udp->port};
+    struct iovec payload = {(void *)packet->payload, packet->payload_length};
+    output.max_batches = output.max_segments = 1;
+    roce_output_clear(&output);
+    roce_output_add(&output, &route, packet, &(struct span){&payload, 0}, false);
+    udp_send(udp, output.batches, output.batch_count);
 }

@@ -4,6 +4,9 @@
 #pragma once
 
 #include "agent/requests.h"
+#include "roce/packet.h"
+
+#include <netinet/in.h>
 
 /* Serves MESSAGE_OPEN_PORT. */
 int sockets_lend(struct member *member, struct request *request);
@@ -12,3 +15,10 @@ int sockets_lend(struct member *member, struct request *request);
 int sockets_update(struct member *member);
 
 void sockets_forget(struct member *member);
+
+/* Names the member's interface and port, the same for every agent. Zero if it has none. */
+uint64_t sockets_gateway_of(const struct member *member);
+
+/* Sends a packet of our own, with its `payload`. It may be lost. */
+void sockets_send(uint64_t gateway, const struct in6_addr *source,
+                  const struct in6_addr *destination, const struct roce_packet *packet);

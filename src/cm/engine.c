@@ -108,7 +108,8 @@ struct arrival {
 /* Devices of software may well share a GUID, so a peer is known by its address too. */
 static bool is_from_peer(const struct arrival *arrival, const struct cm_endpoint *endpoint)
 {
-    return IN6_ARE_ADDR_EQUAL(&arrival->route->remote, &endpoint->connection.route.remote);
+    return IN6_ARE_ADDR_EQUAL(&arrival->route->remote, &endpoint->connection.route.remote) &&
+           arrival->route->gateway == endpoint->connection.route.gateway;
 }
 
 static bool is_from_same_device(const struct arrival *arrival, const struct cm_endpoint *endpoint)

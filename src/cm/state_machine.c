@@ -11,6 +11,8 @@ enum {
     SERVICE_TIMEOUT = 24, /* 69 s, for an application to make up its mind. */
     TIMEWAIT_MAX = 22,
     ANSWER_KEPT = RESPONSE_TIMEOUT + 1,
+    FIRST_REPEAT =
+        12, /* 17 ms. A network loses MADs, and a peer may not have opened its port yet. */
 };
 
 static uint64_t after(const struct cm_step *step, unsigned timeout)
@@ -53,7 +55,9 @@ static void send_and_await(struct cm_connection *connection, struct cm_message m
 {
     send_and_keep(connection, message, step);
     connection->retries_left = connection->retries;
-    enter(connection, state, after(step, connection->timeout));
+    bool is_hasty = connection->route.gateway && connection->timeout > FIRST_REPEAT;
+    connection->haste = is_hasty ? connection->timeout - FIRST_REPEAT : 0;
+    enter(connection, state, after(step, connection->timeout - connection->haste));
 }
 
 /* If this last word is lost the peer asks again, and must not be taken for a new caller. */
@@ -320,8 +324,10 @@ static void receive_patience(struct cm_connection *connection, const struct cm_m
                              struct cm_step *step)
 {
     if ((connection->state == CM_REQ_SENT && mra->subject == CM_SUBJECT_REQ) ||
-        (connection->state == CM_REP_SENT && mra->subject == CM_SUBJECT_REP))
+        (connection->state == CM_REP_SENT && mra->subject == CM_SUBJECT_REP)) {
         connection->deadline = max_u64(connection->deadline, after(step, mra->sender_timeout));
+        connection->haste = 0;
+    }
 }
 
 static void receive_rejection(struct cm_connection *connection, const struct cm_message *rejection,
@@ -403,6 +409,9 @@ void connection_expire(struct cm_connection *connection, struct cm_step *step)
     if (connection->state == CM_TIMEWAIT) {
         enter(connection, CM_CLOSED, 0);
         report(step, CM_EVENT_TIMEWAIT_EXIT, 0);
+    } else if (awaits_answer(connection) && connection->haste) {
+        connection->deadline = after(step, connection->timeout - --connection->haste);
+        repeat(connection, step);
     } else if (awaits_answer(connection) && connection->retries_left) {
         connection->retries_left--;
         connection->deadline = after(step, connection->timeout);

@@ -37,7 +37,8 @@ enum cm_event {
 /* As seen from this end. */
 struct cm_route {
     struct in6_addr local, remote;
-    uint64_t peer; /* The host's own name for whoever sent us a MAD, or zero. */
+    uint64_t peer;    /* The host's own name for whoever sent us a MAD, or zero. */
+    uint64_t gateway; /* The host's own name for its way to another host, or zero. */
 };
 
 struct cm_connection {
@@ -50,6 +51,7 @@ struct cm_connection {
     uint32_t local_qpn, remote_qpn;
     uint8_t state;
     uint8_t timeout, retries, retries_left;
+    uint8_t haste; /* Repeats that are still to come before the first time-out. */
     uint8_t timewait;
     uint8_t last_kind; /* Zero until something has been sent. */
     struct cm_mad last_sent;

@@ -2,12 +2,11 @@
 
 #include "base/direct_io.h"
 #include "base/gid_table.h"
-#include "base/log.h"
 #include "base/pages.h"
 #include "base/profile.h"
+#include "net/reach.h"
 #include "rules/timing.h"
 
-#include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
 #include <string.h>
@@ -102,30 +101,14 @@ int address_listen(struct ucma_id *id, uint32_t backlog)
     return error;
 }
 
-/* Programs retry, so the same address is not reported twice running. */
-static void explain_unreachable(const struct in6_addr *address)
-{
-    static struct in6_addr last;
-    if (IN6_ARE_ADDR_EQUAL(address, &last))
-        return;
-    last = *address;
-    char text[INET6_ADDRSTRLEN];
-    if (IN6_IS_ADDR_V4MAPPED(address))
-        inet_ntop(AF_INET, &address->s6_addr32[3], text, sizeof(text));
-    else
-        inet_ntop(AF_INET6, address, text, sizeof(text));
-    log_message("cannot reach %s: it is not an address of this host", text);
-}
-
 /* Chooses the source too, if that is open. False if the device cannot get there. */
 static bool find_way(struct ucma_id *id)
 {
     if (cm_is_wildcard(&id->destination))
         id->destination = address_has_device(id) ? id->source : loopback_like(&id->destination);
-    if (!gid_is_local(&id->destination)) {
-        explain_unreachable(&id->destination);
-        return false;
-    }
+    if (!gid_is_local(&id->destination))
+        return (address_has_device(id) || reach_choose_source(&id->destination, &id->source)) &&
+               reach_check(&id->source, &id->destination);
     struct gid_entry entry;
     if (!address_has_device(id) && gid_table_get((unsigned)gid_index_of(&id->destination), &entry))
         id->source = entry.address;

@@ -3,6 +3,7 @@
 #include "base/service.h"
 #include "fabric/message.h"
 #include "fabric/session.h"
+#include "net/port.h"
 #include "ucma/command.h"
 #include "ucma/notice.h"
 
@@ -90,6 +91,11 @@ static int start(void)
     int error = session_acquire();
     if (error)
         return error;
+    error = port_join();
+    if (error) {
+        session_release();
+        return error;
+    }
     session_set_cm_handler(notice_arrived);
     int cancel_state = enter();
     closings.fd = channels_start();

@@ -38,7 +38,8 @@ static void an_address_of_another_host_is_explained_once(void)
     int results = resolve(end, "::1");
     results |= resolve(end, "::1");
     assert_string_equal(capture_end(capture),
-                        "nonic: cannot reach ::1: it is not an address of this host\n");
+                        "nonic: cannot reach ::1: it is not an address of this host; to reach "
+                        "other hosts, name an interface with --net\n");
     assert_int_equal(results, 0);
     expect_cm_event(end, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
     expect_cm_event(end, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);

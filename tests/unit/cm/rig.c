@@ -167,7 +167,8 @@ struct cm_message rig_request(enum cm_kind kind, uint32_t qpn)
 struct end *rig_connect(const struct cm_message *request)
 {
     struct end *end = new_end(&rig.client);
-    end->endpoint.connection.route = (struct cm_route){rig.client.address, rig.server.address, 0};
+    end->endpoint.connection.route =
+        (struct cm_route){.local = rig.client.address, .remote = rig.server.address};
     cm_add(&rig.client.engine, &end->endpoint);
     assert_int_equal(rig_act(&rig.client, end, CM_CONNECT, request), 0);
     return end;

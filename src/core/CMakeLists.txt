@@ -1,1 +1,1 @@
-nonic_layer(core USES base memory shm roce)
+nonic_layer(core USES net base memory shm roce)

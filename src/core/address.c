@@ -1,22 +1,11 @@
 #include "core/address.h"
 
 #include "base/gid_table.h"
-#include "base/log.h"
 #include "base/profile.h"
+#include "net/reach.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <string.h>
-
-static void explain_unreachable(const struct in6_addr *destination)
-{
-    char text[INET6_ADDRSTRLEN];
-    if (IN6_IS_ADDR_V4MAPPED(destination))
-        inet_ntop(AF_INET, &destination->s6_addr32[3], text, sizeof(text));
-    else
-        inet_ntop(AF_INET6, destination, text, sizeof(text));
-    log_message("%s is not an address of this host, and the device reaches no other", text);
-}
 
 int address_from_vector(const struct ibv_ah_attr *vector, struct address *address)
 {
@@ -41,9 +30,5 @@ int address_from_vector(const struct ibv_ah_attr *vector, struct address *addres
         .route.interface_index = (uint16_t)source.interface_index,
         .is_local = gid_is_local(&destination),
     };
-    if (!address->is_local) {
-        explain_unreachable(&destination);
-        return ENETUNREACH;
-    }
-    return 0;
+    return address->is_local || reach_check(&source.address, &destination) ? 0 : ENETUNREACH;
 }

@@ -7,6 +7,7 @@
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "memory/extent.h"
+#include "net/port.h"
 #include "shm/home.h"
 #include "shm/peer.h"
 
@@ -17,6 +18,7 @@ uint32_t process_epoch;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned users;
+static void (*_Atomic before_stop)(void);
 
 static void answer_doorbell(struct watch *watch)
 {
@@ -58,7 +60,9 @@ static int start(void)
         return error;
     error = session_acquire();
     if (!error) {
-        error = open_segment();
+        error = port_join();
+        if (!error)
+            error = open_segment();
         if (error)
             session_release();
     }
@@ -67,8 +71,16 @@ static int start(void)
     return error;
 }
 
+void process_before_stop(void (*function)(void))
+{
+    store_release(&before_stop, function);
+}
+
 static void stop(void)
 {
+    void (*function)(void) = load_acquire(&before_stop);
+    if (function)
+        function();
     service_unwatch(&doorbell);
     peers_close();
     close_tables();

@@ -10,3 +10,6 @@ extern uint32_t process_epoch;
 /* Returns 0 or an errno value. The last release undoes everything. */
 int process_acquire(void);
 void process_release(void);
+
+/* Has the last release call `function` first, for a higher layer that started on demand. */
+void process_before_stop(void (*function)(void));

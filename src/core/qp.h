@@ -24,6 +24,7 @@ struct qp {
     const struct qp_path *path;
     void *path_state;
 
+    void *wire; /* The wire path's state, which may be there beside the other's. */
     struct ibv_qp_attr attributes;
     struct address address;
     bool flush_pending; /* A visitor was still there when the QP entered the error state. */

@@ -77,6 +77,18 @@ const struct receiver *qp_table_receiver(uint32_t index)
     return entry ? &entry->receiver : NULL;
 }
 
+struct qp *qp_table_lock_qp(uint32_t qpn)
+{
+    uint32_t index = 0;
+    pthread_mutex_lock(&qps.lock);
+    struct qp_entry *entry = segment_qp(&home, qpn, &index) ? entry_at(index) : NULL;
+    struct qp *qp = entry && entry->qp && entry->qp->ibv.qp_num == qpn ? entry->qp : NULL;
+    if (qp)
+        spin_lock(&qp->lock);
+    pthread_mutex_unlock(&qps.lock);
+    return qp;
+}
+
 static void attend(uint32_t number, void *unused)
 {
     (void)unused;

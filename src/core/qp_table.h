@@ -19,6 +19,9 @@ void qp_table_remove(struct qp *qp);
 /* NULL if no QP ever had that index. Takes no lock. */
 const struct receiver *qp_table_receiver(uint32_t index);
 
+/* Finds a QP by its number and takes its lock. NULL if there is none. */
+struct qp *qp_table_lock_qp(uint32_t qpn);
+
 void qp_table_serve_mail(void);
 void qp_table_try_serving_mail(void);
 

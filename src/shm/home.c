@@ -72,6 +72,7 @@ static void write_header(void)
     header->magic = SEGMENT_MAGIC;
     header->version = SEGMENT_VERSION;
     header->best_way = options_get()->memory;
+    header->always_wire = options_get()->always_wire;
     header->key_mask = home.key_mask = (uint32_t)random_next(&seed);
     header->qpn_offset = home.qpn_offset = (uint32_t)random_next(&seed);
     header->identity = home.identity = random_next(&seed) | UINT64_C(1) << 63;

@@ -42,9 +42,10 @@ struct segment_header {
 
     /* Constant once the segment is shared. */
     uint32_t magic, version;
-    uint32_t best_way;   /* enum memory_way */
-    uint32_t key_mask;   /* Hides the table index in a region's key. */
-    uint32_t qpn_offset; /* Rotates the table index in a QP's number. */
+    uint32_t best_way;    /* enum memory_way */
+    uint32_t key_mask;    /* Hides the table index in a region's key. */
+    uint32_t qpn_offset;  /* Rotates the table index in a QP's number. */
+    uint32_t always_wire; /* The owner was given --path wire. */
     uint64_t identity;
     uint64_t identity_address; /* Of a private copy, by which a process id is confirmed. */
 

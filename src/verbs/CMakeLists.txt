@@ -1,1 +1,1 @@
-nonic_layer(verbs USES base core local)
+nonic_layer(verbs USES base core local wire)

@@ -3,6 +3,7 @@
 #include "core/events.h"
 #include "core/qp_table.h"
 #include "verbs/objects.h"
+#include "wire/wire.h"
 
 #include <stdlib.h>
 
@@ -73,6 +74,8 @@ int verbs_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
     if (unlikely(object_is_inherited(&cq_of(ibv)->object)))
         return -EINVAL;
     qp_table_poll_mail();
+    if (unlikely(wire_is_in_use()))
+        return wire_poll(cq_of(ibv), count, wcs);
     return cq_poll(cq_of(ibv), count, wcs);
 }
 
@@ -81,6 +84,8 @@ int verbs_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
     if (object_is_inherited(&cq_of(ibv)->object))
         return EINVAL;
     cq_arm(cq_of(ibv), solicited_only);
+    if (unlikely(wire_is_in_use()))
+        wire_expect_sleep();
     return 0;
 }
 

@@ -1,7 +1,7 @@
 /* Queue pairs. */
 #include "core/qp_modify.h"
-#include "local/local.h"
 #include "verbs/objects.h"
+#include "verbs/paths.h"
 
 #include <stdlib.h>
 
@@ -86,12 +86,6 @@ NONIC_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_
 NONIC_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
     return with_errno(object_destroy(&qp_of(ibv)->object));
-}
-
-static const struct qp_path *choose_path(const struct qp *qp)
-{
-    (void)qp;
-    return &local_path;
 }
 
 /* As in libibverbs, the public `state` changes only in the calls below. */

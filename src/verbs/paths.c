@@ -1,0 +1,91 @@
+#include "verbs/paths.h"
+
+#include "base/options.h"
+#include "local/local.h"
+#include "rules/timing.h"
+#include "wire/wire.h"
+
+/* A UD QP may need both paths, and each request takes the one that its address calls for. */
+
+static int open_both(struct qp *qp)
+{
+    int error = local_path.open(qp);
+    if (!error && (error = wire_path.open(qp)) != 0)
+        local_path.close(qp);
+    return error;
+}
+
+static void close_both(struct qp *qp)
+{
+    wire_path.close(qp);
+    local_path.close(qp);
+}
+
+static void start_both(struct qp *qp, enum ibv_qp_state from)
+{
+    local_path.start_sending(qp, from);
+    wire_path.start_sending(qp, from);
+}
+
+static void stop_both(struct qp *qp)
+{
+    local_path.stop(qp);
+    wire_path.stop(qp);
+}
+
+/* Each path counts the datagrams that it has sent. */
+static void query_both(const struct qp *qp, struct ibv_qp_attr *attributes)
+{
+    struct ibv_qp_attr wire = *attributes;
+    wire_path.query_psns(qp, &wire);
+    local_path.query_psns(qp, attributes);
+    attributes->sq_psn = (attributes->sq_psn + wire.sq_psn - qp->attributes.sq_psn) & PSN_MASK;
+}
+
+/* A receiver cannot know who will send to it, so it reads packets of this host only if it asked. */
+static const struct qp_path *path_of_datagram(const struct ibv_send_wr *wr)
+{
+    bool is_packet = !ah_of(wr->wr.ud.ah)->address.is_local ||
+                     (options_get()->always_wire && wire_is_wanted_by(wr->wr.ud.remote_qpn));
+    return is_packet ? &wire_path : &local_path;
+}
+
+/* Shows a path only the leading requests that are its own. */
+static void progress_both(struct qp *qp)
+{
+    struct send_queue *sends = &qp->sends;
+    for (const struct ibv_send_wr *wr; (wr = send_queue_next(sends));) {
+        const struct qp_path *path = path_of_datagram(wr);
+        uint32_t runnable = sends->runnable;
+        uint32_t end = sends->finished + 1;
+        while ((wr = send_queue_at(sends, end)) && path_of_datagram(wr) == path)
+            end++;
+        sends->runnable = end;
+        path->progress(qp);
+        if (qp->state > IBV_QPS_SQD)
+            return;
+        sends->runnable = runnable;
+        if (sends->finished != end)
+            return;
+    }
+}
+
+static const struct qp_path both_paths = {
+    .open = open_both,
+    .close = close_both,
+    .start_sending = start_both,
+    .stop = stop_both,
+    .query_psns = query_both,
+    .progress = progress_both,
+};
+
+const struct qp_path *choose_path(const struct qp *qp)
+{
+    const struct options *options = options_get();
+    if (qp->ibv.qp_type == IBV_QPT_UD)
+        return options->net[0] || options->always_wire ? &both_paths : &local_path;
+    return !qp->address.is_local || options->always_wire ||
+                   wire_is_wanted_by(qp->attributes.dest_qp_num)
+               ? &wire_path
+               : &local_path;
+}

@@ -1,0 +1,1 @@
+nonic_layer(wire USES core net roce)

@@ -1,0 +1,217 @@
+#include "wire/carrier.h"
+
+#include "base/log.h"
+#include "base/spinlock.h"
+#include "fabric/held.h"
+#include "fabric/session.h"
+#include "net/inbox.h"
+#include "net/port.h"
+#include "net/reach.h"
+
+#include <errno.h>
+
+/* So many threads can send at once. A buffer costs memory only once it is used. */
+#define OUTPUT_COUNT 4U
+#define SLOT_COUNT 64U
+
+/* Nothing paces an unreliable sender, so it gives an inbox that is full one chance to empty. */
+#define INBOX_PATIENCE (100 * MILLISECOND)
+#define INBOX_PAUSE (50 * MICROSECOND)
+
+/* The way into the inbox of a block's owner. */
+struct slot {
+    uint32_t block; /* Zero if it is unused. */
+    int fd;
+    bool is_clogged; /* A sender has given up waiting, and nothing has gone in since. */
+};
+
+static struct {
+    bool has_port, has_inbox;
+    struct inbox inbox;
+    atomic_bool cannot_segment;
+
+    struct spinlock lanes_lock;
+    struct port port;
+
+    struct spinlock slots_lock;
+    struct slot slots[SLOT_COUNT];
+    unsigned next_victim;
+} carrier;
+
+static struct buffer {
+    struct spinlock lock;
+    struct roce_output output;
+} buffers[OUTPUT_COUNT];
+
+static int open_inbox(void)
+{
+    int error = inbox_open(&carrier.inbox);
+    if (!error && (error = session_share(SESSION_SHARE_INBOX, carrier.inbox.slot)) != 0)
+        inbox_close(&carrier.inbox);
+    return error;
+}
+
+int carrier_open(enum medium medium, int *fd)
+{
+    bool *is_open = medium == MEDIUM_PORT ? &carrier.has_port : &carrier.has_inbox;
+    int error = 0;
+    if (!*is_open)
+        error = medium == MEDIUM_PORT ? port_open(&carrier.port) : open_inbox();
+    *is_open = !error;
+    *fd = medium == MEDIUM_PORT ? carrier.port.shared.fd : carrier.inbox.fd;
+    return error;
+}
+
+static void forget_slot(struct slot *slot)
+{
+    if (slot->block)
+        close_quietly(slot->fd);
+    *slot = (struct slot){0};
+}
+
+void carrier_forget_after_fork(void)
+{
+    port_close(&carrier.port);
+    if (carrier.has_inbox)
+        inbox_close(&carrier.inbox);
+    for (unsigned i = 0; i < SLOT_COUNT; i++)
+        forget_slot(&carrier.slots[i]);
+    memset(&carrier, 0, sizeof carrier);
+    for (unsigned i = 0; i < OUTPUT_COUNT; i++)
+        spin_unlock(&buffers[i].lock);
+}
+
+void carrier_close(void)
+{
+    if (carrier.has_inbox)
+        session_withdraw(SESSION_SHARE_INBOX);
+    carrier_forget_after_fork();
+}
+
+unsigned carrier_receive(enum medium medium, struct intake *intake)
+{
+    return medium == MEDIUM_PORT ? udp_receive(&carrier.port.shared, intake)
+                                 : inbox_receive(&carrier.inbox, intake);
+}
+
+static struct udp_socket *lane_to(uint32_t qpn)
+{
+    spin_lock(&carrier.lanes_lock);
+    struct udp_socket *lane = port_lane(&carrier.port, qpn);
+    spin_unlock(&carrier.lanes_lock);
+    return lane;
+}
+
+struct roce_route carrier_route(const struct address *address, uint32_t destination_qpn)
+{
+    struct roce_route route = address->route;
+    route.source_port = address->is_local ? ROCE_PORT : lane_to(destination_qpn)->port;
+    route.destination_port = address->is_local ? ROCE_PORT : carrier.port.shared.port;
+    route.interface_index = !address->is_local; /* The sockets know which. */
+    return route;
+}
+
+struct roce_output *carrier_take_output(void)
+{
+    for (unsigned round = 0;; back_off(&round)) {
+        for (struct buffer *buffer = buffers; buffer < buffers + OUTPUT_COUNT; buffer++) {
+            if (!spin_try_lock(&buffer->lock))
+                continue;
+            struct roce_output *output = &buffer->output;
+            output->max_batches = OUTPUT_MAX_BATCHES;
+            output->max_segments = load_relaxed(&carrier.cannot_segment) ? 1 : UDP_MAX_SEGMENTS;
+            output->in_place = true;
+            return output;
+        }
+    }
+}
+
+void carrier_return_output(struct roce_output *output)
+{
+    spin_unlock(&container_of(output, struct buffer, output)->lock);
+}
+
+/* NULL if the block has no owner with an inbox. */
+static struct slot *find_slot(uint32_t block)
+{
+    for (unsigned i = 0; block && i < SLOT_COUNT; i++)
+        if (carrier.slots[i].block == block)
+            return &carrier.slots[i];
+    int fd;
+    if (!block || session_fetch(block, SESSION_SHARE_INBOX, &fd) != 0)
+        return NULL;
+    struct slot *slot = &carrier.slots[carrier.next_victim++ % SLOT_COUNT];
+    forget_slot(slot);
+    *slot = (struct slot){.block = block, .fd = fd};
+    return slot;
+}
+
+/* EAGAIN only if it is worth waiting. The block may have passed to a new owner. */
+static int try_inbox(const struct roce_batch *batch, bool is_last_try)
+{
+    int error = EPIPE;
+    spin_lock(&carrier.slots_lock);
+    for (unsigned tries = 0; error == EPIPE && tries < 2; tries++) {
+        struct slot *slot = find_slot(batch->destination_qpn >> QPN_BLOCK_BITS);
+        if (!slot)
+            break;
+        error = inbox_send(slot->fd, batch);
+        slot->is_clogged = error == EAGAIN && (slot->is_clogged || is_last_try);
+        if (slot->is_clogged)
+            error = ENOBUFS;
+        else if (error == EPIPE)
+            forget_slot(slot);
+    }
+    spin_unlock(&carrier.slots_lock);
+    return error;
+}
+
+static unsigned send_to_inbox(const struct roce_batch *batch, bool is_reliable)
+{
+    int error = try_inbox(batch, false);
+    if (error == EAGAIN && !is_reliable) {
+        for (uint64_t end = clock_now() + INBOX_PATIENCE; error == EAGAIN;) {
+            clock_sleep(INBOX_PAUSE);
+            error = try_inbox(batch, clock_now() >= end);
+        }
+    }
+    return error ? batch->segment_count : 0;
+}
+
+static COLD void explain_size(const struct roce_route *route)
+{
+    static atomic_bool has_explained;
+    char text[INET6_ADDRSTRLEN];
+    if (!atomic_exchange(&has_explained, true))
+        log_message("the route to %s cannot carry packets of the path MTU; use a smaller one",
+                    address_text(&route->destination, text));
+}
+
+static unsigned send_to_port(const struct roce_batch *batches, unsigned count)
+{
+    struct udp_socket *lane = lane_to(batches->destination_qpn);
+    unsigned lost = udp_send(lane, batches, count);
+    if (unlikely(lost) && errno == EMSGSIZE)
+        explain_size(&batches->route);
+    if (unlikely(!load_relaxed(&lane->can_segment)))
+        store_relaxed(&carrier.cannot_segment, true);
+    return lost;
+}
+
+unsigned carrier_send(const struct roce_output *output, bool is_reliable)
+{
+    unsigned lost = 0;
+    const struct roce_batch *end = output->batches + output->batch_count;
+    for (const struct roce_batch *first = output->batches, *next; first < end; first = next) {
+        next = first + 1;
+        if (medium_of(&first->route) == MEDIUM_INBOX) {
+            lost += send_to_inbox(first, is_reliable);
+            continue;
+        }
+        while (next < end && medium_of(&next->route) == MEDIUM_PORT &&
+               next->route.source_port == first->route.source_port)
+            next++;
+        lost += send_to_port(first, (unsigned)(next - first));
+    }
+    return lost;
+}

@@ -1,0 +1,130 @@
+/* What the engine asks of a device, in terms of the core. */
+#include "core/responder.h"
+#include "wire/carrier.h"
+#include "wire/link.h"
+
+static struct qp *owner(struct roce_qp *engine)
+{
+    return container_of(engine, struct link, engine)->qp;
+}
+
+/* A length that is out of bounds fails in map_request, before it is used. */
+static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_request *request)
+{
+    const struct qp *qp = owner(engine);
+    const struct ibv_send_wr *wr = send_queue_at(&qp->sends, index);
+    if (!wr)
+        return false;
+    request->opcode = wr->opcode;
+    request->flags = wr->send_flags;
+    request->length = (uint32_t)min_u64(request_length(wr), qp->longest_message);
+    request->immediate = wr->imm_data;
+    request->address = request_remote_address(wr);
+    request->rkey = request_rkey(wr);
+    request->compare = request->swap_or_add = wr->wr.atomic.compare_add;
+    if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+        request->swap_or_add = wr->wr.atomic.swap;
+    if (qp->ibv.qp_type == IBV_QPT_UD) {
+        request->destination_qpn = wr->wr.ud.remote_qpn & PSN_MASK;
+        request->qkey = qp_qkey_for(qp, wr);
+        request->route = carrier_route(&ah_of(wr->wr.ud.ah)->address, request->destination_qpn);
+    }
+    return true;
+}
+
+static enum ibv_wc_status map_request(struct roce_qp *engine, uint32_t index, struct iovec *pieces)
+{
+    const struct qp *qp = owner(engine);
+    struct gather gather;
+    enum ibv_wc_status status =
+        request_gather(send_queue_slot(&qp->sends, index), qp->pd, qp->longest_message, &gather);
+    for (unsigned i = 0; i < gather.count; i++)
+        pieces[i] = gather.pieces[i];
+    return status;
+}
+
+static void complete_request(struct roce_qp *engine, uint32_t index, enum ibv_wc_status status)
+{
+    struct qp *qp = owner(engine);
+    const struct ibv_send_wr *wr = send_queue_slot(&qp->sends, index);
+    if (likely(status == IBV_WC_SUCCESS))
+        qp_finish_request(qp, wr, (uint32_t)request_length(wr));
+    else
+        qp_fail_request(qp, wr, status);
+}
+
+static enum outcome map_remote(struct roce_qp *engine, unsigned access, uint32_t rkey,
+                               uint64_t address, uint32_t length, uint8_t **bytes)
+{
+    void *mapped;
+    enum outcome outcome = responder_map(owner(engine), access, rkey, address, length, &mapped);
+    *bytes = mapped;
+    return outcome;
+}
+
+static enum outcome run_atomic(struct roce_qp *engine, const struct roce_request *request,
+                               uint64_t *original)
+{
+    bool is_swap = request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+    return responder_run_atomic(owner(engine), request->opcode, request->rkey, request->address,
+                                is_swap ? request->compare : request->swap_or_add,
+                                request->swap_or_add, original);
+}
+
+static bool claim_receive(struct roce_qp *engine)
+{
+    return responder_claim(owner(engine));
+}
+
+static enum outcome fill_receive(struct roce_qp *engine, uint32_t offset, const uint8_t *bytes,
+                                 uint32_t length)
+{
+    struct iovec pieces[MAX_SGE];
+    unsigned count;
+    enum outcome outcome =
+        responder_map_receive(owner(engine), (uint64_t)offset + length, pieces, &count);
+    if (outcome == OUTCOME_DONE)
+        span_write(&(struct span){pieces, offset}, bytes, length);
+    return outcome;
+}
+
+static void complete_receive(struct roce_qp *engine, const struct roce_arrival *arrival)
+{
+    struct arrival_facts facts = {.length = arrival->length,
+                                  .immediate = arrival->immediate,
+                                  .source_qpn = arrival->source_qpn,
+                                  .opcode = arrival->opcode,
+                                  .outcome = arrival->outcome,
+                                  .flags = engine->transport == ROCE_UD ? ARRIVAL_HAS_GRH : 0};
+    responder_complete(owner(engine), &facts, arrival->solicited);
+}
+
+static void release_receive(struct roce_qp *engine)
+{
+    responder_release(owner(engine));
+}
+
+static void established(struct roce_qp *engine)
+{
+    if (owner(engine)->state == IBV_QPS_RTR)
+        qp_raise_established(owner(engine));
+}
+
+static void fail(struct roce_qp *engine, enum outcome outcome)
+{
+    qp_enter_error(owner(engine), outcome);
+}
+
+const struct roce_device link_device = {
+    .read_request = read_request,
+    .map_request = map_request,
+    .complete_request = complete_request,
+    .map_remote = map_remote,
+    .run_atomic = run_atomic,
+    .claim_receive = claim_receive,
+    .fill_receive = fill_receive,
+    .complete_receive = complete_receive,
+    .release_receive = release_receive,
+    .established = established,
+    .fail = fail,
+};

@@ -1,0 +1,293 @@
+#include "wire/driver.h"
+
+#include "base/timer_heap.h"
+#include "wire/reader.h"
+#include "wire/wire.h"
+
+#include <sched.h>
+
+/* Having stepped back, the service thread looks this often whether the program still polls. */
+#define CHECK_INTERVAL (500 * MICROSECOND)
+#define ABSENCE (60 * MICROSECOND)
+/* It steps back after so many wake-ups in a row for which a poller was waiting too. */
+#define NEEDLESS_WAKES 16U
+/* Its other callbacks get their turn after so many reads. */
+#define READS_PER_WAKE 64U
+#define EXIT_PATIENCE (20 * MILLISECOND)
+
+static struct {
+    struct spinlock opening; /* Taken under a QP's lock, and before `lock`. */
+    struct watch watches[MEDIUM_COUNT];
+    atomic_bool is_open[MEDIUM_COUNT]; /* Set with release, under both locks. */
+    struct timer timer;
+
+    struct spinlock lock; /* Taken under a QP's lock. Guards changes of the next three. */
+    atomic_bool has_stepped_back;
+    struct timer *deadlines;   /* A heap of link.due. */
+    _Atomic uint64_t earliest; /* Zero if there is none. */
+
+    CACHE_ALIGNED struct spinlock reading; /* For wire/reader.h. Taken before a QP's lock. */
+    /* Hints, which anyone writes with relaxed order. */
+    _Atomic uint64_t polled_at, posted_at;
+    atomic_bool poller_waits; /* The last poll gave nothing, so another should follow. */
+    _Atomic unsigned needless_wakes;
+} driver;
+
+static void note_earliest(void)
+{
+    store_relaxed(&driver.earliest,
+                  driver.deadlines ? load_relaxed(&driver.deadlines->deadline) : 0);
+}
+
+static void arm_for_earliest(void)
+{
+    if (driver.deadlines && !load_relaxed(&driver.has_stepped_back))
+        service_arm(&driver.timer, load_relaxed(&driver.earliest));
+}
+
+static void unlist(struct timer *due)
+{
+    if (load_relaxed(&due->deadline))
+        timer_heap_remove(&driver.deadlines, due);
+    store_relaxed(&due->deadline, 0);
+    note_earliest();
+}
+
+/* A deadline is never put off: it moves with nearly every packet, and an early call does no harm.
+ * Whoever unlists a link concludes it afterwards, so the unlocked look is safe. */
+void driver_schedule(struct link *link, uint64_t deadline)
+{
+    uint64_t listed = load_relaxed(&link->due.deadline);
+    if (deadline >= (listed ? listed : NEVER))
+        return;
+    spin_lock(&driver.lock);
+    unlist(&link->due);
+    store_relaxed(&link->due.deadline, deadline);
+    timer_heap_insert(&driver.deadlines, &link->due);
+    note_earliest();
+    arm_for_earliest();
+    spin_unlock(&driver.lock);
+}
+
+void driver_unschedule(struct link *link)
+{
+    spin_lock(&driver.lock);
+    unlist(&link->due);
+    spin_unlock(&driver.lock);
+}
+
+/* The number of a QP whose deadline has come, or zero. */
+static uint32_t take_due(uint64_t now)
+{
+    uint64_t earliest = load_relaxed(&driver.earliest);
+    if (!earliest || earliest > now)
+        return 0;
+    uint32_t qpn = 0;
+    spin_lock(&driver.lock);
+    if (driver.deadlines && load_relaxed(&driver.deadlines->deadline) <= now) {
+        qpn = container_of(driver.deadlines, struct link, due)->engine.qpn;
+        unlist(driver.deadlines);
+    }
+    spin_unlock(&driver.lock);
+    return qpn;
+}
+
+/* Packets come before deadlines, which they may meet. False if there was nothing to do. */
+static bool drive(uint64_t now)
+{
+    bool has_worked = false;
+    for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
+        has_worked |= load_acquire(&driver.is_open[medium]) && reader_read(medium);
+    for (uint32_t qpn; (qpn = take_due(now)); has_worked = true)
+        reader_attend(qpn);
+    return has_worked;
+}
+
+static void set_poller_waits(bool waits)
+{
+    if (load_relaxed(&driver.poller_waits) != waits)
+        store_relaxed(&driver.poller_waits, waits);
+}
+
+int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs)
+{
+    int taken = cq_poll(cq, count, wcs);
+    if (!taken) {
+        uint64_t now = clock_now();
+        store_relaxed(&driver.polled_at, now);
+        if (spin_try_lock(&driver.reading)) {
+            int saved_errno = errno;
+            bool has_worked = drive(now);
+            spin_unlock(&driver.reading);
+            errno = saved_errno;
+            if (has_worked) {
+                store_relaxed(&driver.polled_at, clock_now());
+                taken = cq_poll(cq, count, wcs);
+            }
+        }
+    }
+    set_poller_waits(!taken);
+    return taken;
+}
+
+void driver_note_post(void)
+{
+    if (load_relaxed(&driver.has_stepped_back) && !service_is_current_thread())
+        store_relaxed(&driver.posted_at, clock_now());
+}
+
+static bool is_recent(_Atomic uint64_t *time, uint64_t now, uint64_t span)
+{
+    return load_relaxed(time) + span > now;
+}
+
+static void take_over(void)
+{
+    store_relaxed(&driver.needless_wakes, 0);
+    spin_lock(&driver.lock);
+    if (load_relaxed(&driver.has_stepped_back)) {
+        bool watches_all = true;
+        for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++) {
+            int error =
+                load_relaxed(&driver.is_open[medium]) ? service_watch(&driver.watches[medium]) : 0;
+            watches_all &= !error || error == EEXIST;
+        }
+        store_relaxed(&driver.has_stepped_back, !watches_all);
+    }
+    arm_for_earliest();
+    spin_unlock(&driver.lock);
+}
+
+static void step_back(void)
+{
+    spin_lock(&driver.lock);
+    for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
+        if (load_relaxed(&driver.is_open[medium]))
+            service_unwatch(&driver.watches[medium]);
+    store_relaxed(&driver.has_stepped_back, true);
+    service_arm(&driver.timer, clock_now() + CHECK_INTERVAL);
+    spin_unlock(&driver.lock);
+}
+
+void wire_expect_sleep(void)
+{
+    store_relaxed(&driver.needless_wakes, 0);
+    if (load_relaxed(&driver.has_stepped_back))
+        take_over();
+}
+
+static bool poller_is_waiting(void)
+{
+    return load_relaxed(&driver.poller_waits) && is_recent(&driver.polled_at, clock_now(), ABSENCE);
+}
+
+/* False if a poller is reading. It may have lost its processor to us, so it gets that back. */
+static bool serve(void)
+{
+    if (!spin_try_lock(&driver.reading)) {
+        sched_yield();
+        return false;
+    }
+    for (unsigned reads = 0; reads < READS_PER_WAKE && drive(clock_now()); reads++)
+        if (poller_is_waiting())
+            break;
+    spin_unlock(&driver.reading);
+    return true;
+}
+
+static void packets_arrived(struct watch *watch)
+{
+    (void)watch;
+    bool is_needless = poller_is_waiting();
+    is_needless |= !serve();
+    if (!is_needless)
+        store_relaxed(&driver.needless_wakes, 0);
+    else if (atomic_fetch_add(&driver.needless_wakes, 1) + 1 >= NEEDLESS_WAKES)
+        step_back();
+}
+
+static bool is_being_polled(uint64_t now)
+{
+    return is_recent(&driver.polled_at, now, ABSENCE) || load_relaxed(&driver.reading.held) ||
+           (is_recent(&driver.polled_at, now, CHECK_INTERVAL) &&
+            is_recent(&driver.posted_at, now, ABSENCE));
+}
+
+static void timer_expired(struct timer *timer)
+{
+    uint64_t now = clock_now();
+    if (!load_relaxed(&driver.has_stepped_back) || !is_being_polled(now)) {
+        if (!serve()) {
+            service_arm(timer, now + ABSENCE);
+            return;
+        }
+        take_over();
+    }
+    if (load_relaxed(&driver.has_stepped_back))
+        service_arm(timer, now + CHECK_INTERVAL);
+}
+
+static void close_all(void)
+{
+    /* With no medium open, a callback can do nothing but arm the timer once more. */
+    bool was_open[MEDIUM_COUNT];
+    spin_lock(&driver.lock);
+    for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
+        was_open[medium] = atomic_exchange(&driver.is_open[medium], false);
+    spin_unlock(&driver.lock);
+    for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
+        if (was_open[medium])
+            service_unwatch(&driver.watches[medium]);
+    service_cancel(&driver.timer);
+    carrier_close();
+    memset(&driver, 0, sizeof driver);
+}
+
+static void forget_after_fork(void)
+{
+    carrier_forget_after_fork();
+    links_forget_after_fork();
+    memset(&driver, 0, sizeof driver);
+}
+
+static void register_handlers(void)
+{
+    pthread_atfork(NULL, NULL, forget_after_fork);
+    process_before_stop(close_all);
+}
+
+static int start_watching(enum medium medium, int fd)
+{
+    spin_lock(&driver.lock);
+    if (!driver.timer.expired)
+        driver.timer.expired = timer_expired;
+    driver.watches[medium] = (struct watch){.fd = fd, .readable = packets_arrived};
+    int error = load_relaxed(&driver.has_stepped_back) ? 0 : service_watch(&driver.watches[medium]);
+    store_release(&driver.is_open[medium], !error);
+    spin_unlock(&driver.lock);
+    return error;
+}
+
+int driver_open(enum medium medium)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_handlers);
+    int error = 0;
+    int fd;
+    spin_lock(&driver.opening);
+    if (!load_relaxed(&driver.is_open[medium]) && (error = carrier_open(medium, &fd)) == 0)
+        error = start_watching(medium, fd);
+    spin_unlock(&driver.opening);
+    return error;
+}
+
+/* A program may exit as soon as it has its last message, whose sender still needs the ACK. This
+ * takes no lock, as exit may be called from a signal handler. */
+static __attribute__((destructor)) void await_acks(void)
+{
+    if (!wire_is_in_use())
+        return;
+    uint64_t end = clock_now() + EXIT_PATIENCE;
+    while ((links_hold_acks() || load_relaxed(&driver.reading.held)) && clock_now() < end)
+        clock_sleep(ABSENCE);
+}

@@ -1,0 +1,17 @@
+/* Who reads the sockets and keeps the engines' deadlines. A thread that polls a CQ does. The
+ * service thread does when none polls, and steps back while one does, since waking it for each
+ * packet costs more than the packet. */
+#pragma once
+
+#include "wire/carrier.h"
+#include "wire/link.h"
+
+/* The medium stays open until the process's last context closes. Returns 0 or an errno value. */
+int driver_open(enum medium medium);
+
+/* The caller holds the QP's lock. The link is concluded no later than `deadline`, unless NEVER. */
+void driver_schedule(struct link *link, uint64_t deadline);
+void driver_unschedule(struct link *link);
+
+/* A long post is no sign that the program has stopped polling. */
+void driver_note_post(void);

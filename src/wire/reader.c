@@ -1,0 +1,73 @@
+#include "wire/reader.h"
+
+#include "core/access.h"
+#include "core/qp_table.h"
+#include "wire/link.h"
+
+static struct intake intake;
+static struct roce_train train;
+static struct roce_counters counters; /* For packets that reach no QP. */
+
+/* Locks the QP, unless it has no link. */
+static struct link *enter(uint32_t qpn)
+{
+    struct qp *qp = qp_table_lock_qp(qpn);
+    if (!qp)
+        return NULL;
+    if (!link_of(qp)) {
+        spin_unlock(&qp->lock);
+        return NULL;
+    }
+    qp_notice_fault(qp);
+    access_begin();
+    link_prepare(link_of(qp));
+    return link_of(qp);
+}
+
+static void leave(struct link *link, uint64_t now)
+{
+    if (!link)
+        return;
+    struct qp *qp = link->qp;
+    link_conclude(link, now);
+    access_end();
+    qp_check_drained(qp);
+    spin_unlock(&qp->lock);
+}
+
+void reader_attend(uint32_t qpn)
+{
+    struct link *link = enter(qpn);
+    leave(link, clock_now());
+}
+
+/* Another host cannot pose as this one by its addresses. */
+static bool comes_the_right_way(const struct roce_qp *engine, enum medium medium)
+{
+    return engine->transport == ROCE_UD || medium_of(&engine->path.route) == medium;
+}
+
+bool reader_read(enum medium medium)
+{
+    if (!carrier_receive(medium, &intake))
+        return false;
+    uint64_t now = clock_now();
+    struct link *link = NULL;
+    for (unsigned i = 0; i < intake.count; i++) {
+        intake_open(&intake, i, &train);
+        for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);) {
+            if (!link || link->engine.qpn != packet.destination_qpn) {
+                leave(link, now);
+                link = enter(packet.destination_qpn);
+            }
+            if (unlikely(!link))
+                counters.dropped_unknown_qp++;
+            else if (unlikely(!comes_the_right_way(&link->engine, medium)))
+                link->counters.dropped_address++;
+            else
+                roce_qp_receive(&link->engine, &packet, &train.route, now);
+        }
+    }
+    leave(link, now);
+    return true;
+}

@@ -1,0 +1,23 @@
+/* The path of RoCEv2 packets: to other hosts over UDP, and within this one where a program asks. */
+#pragma once
+
+#include "core/qp.h"
+
+/* It keeps its state in qp->wire, so a UD QP can have the local path as well. */
+extern const struct qp_path wire_path;
+
+/* Whether the process that owns a QP of this host was given --path wire. */
+bool wire_is_wanted_by(uint32_t qpn);
+
+extern _Atomic unsigned wire_qp_count;
+
+static inline bool wire_is_in_use(void)
+{
+    return load_relaxed(&wire_qp_count);
+}
+
+/* As cq_poll, but reads the sockets if the CQ is empty. */
+int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs);
+
+/* The program has armed a CQ, so it may stop polling. */
+void wire_expect_sleep(void);

@@ -135,3 +135,40 @@ run_alone() {
     start client 0 "$@"
     finish $! || fail "the program ended with status $?"
 }
+
+# hold_namespaces COMMAND...: starts a process in the namespaces that COMMAND makes, as `holder`.
+hold_namespaces() {
+    local deadline=$((SECONDS + pair_seconds))
+    "$@" sleep infinity 2>/dev/null &
+    holder=$!
+    until [[ $(cat "/proc/$holder/comm") == sleep ]]; do
+        kill -0 "$holder" && ((SECONDS < deadline)) || return
+        sleep 0.005
+    done
+} 2>/dev/null
+
+# make_hosts MTU: two network namespaces, joined by a veth pair that each calls eth0. Sets the
+# prefixes `server_host` and `client_host`, which enter them. Fails if the system does not allow it.
+# The server has 192.0.2.1 and 2001:db8::1, and the client the addresses after those.
+make_hosts() {
+    local holder server_holder make=(unshare --net) enter=(nsenter --net)
+    ((EUID == 0)) || make+=(--user --map-root-user) enter+=(--user --preserve-credentials)
+    hold_namespaces "${make[@]}" || return
+    server_holder=$holder
+    server_host=("${enter[@]}" --target "$holder")
+    hold_namespaces "${server_host[@]}" unshare --net || return
+    client_host=("${enter[@]}" --target "$holder")
+
+    "${client_host[@]}" ip link add eth0 type veth peer name eth0 netns "$server_holder" &&
+        configure_host 1 "$1" "${server_host[@]}" && configure_host 2 "$1" "${client_host[@]}"
+}
+
+# configure_host NUMBER MTU PREFIX...
+configure_host() {
+    "${@:3}" ip -batch - <<END
+address add 192.0.2.$1/24 dev eth0
+address add 2001:db8::$1/64 dev eth0 nodad
+link set lo up
+link set eth0 mtu $2 up
+END
+}

@@ -1,16 +1,20 @@
 set(NONIC_CONDA_PREFIX "" CACHE PATH "A conda-forge environment with a recent rdma-core")
 
 # stock_test(GROUP PROGRAM [OPTION...]): the tests GROUP/PROGRAM_OPTIONS/WAY. The script `run` knows
-# how to start each program and what it must print.
+# how to start each program and what it must print. The ways net1500 and net9000 run between two
+# network namespaces.
 function(stock_test group program)
   get_filename_component(name ${program} NAME)
   string(JOIN "_" name ${name} ${ARGN})
   string(REGEX REPLACE "_-+" "-" name ${name})
-  foreach(way mapped cross relay)
+  foreach(setting NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay STOCK_MTU=1500
+                  STOCK_MTU=9000)
+    string(REPLACE "STOCK_MTU=" "net" way ${setting})
+    string(REPLACE "NONIC_MEMORY=" "" way ${way})
     add_test(NAME ${group}/${name}/${way}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${program} ${ARGN})
     # Both sides spin.
-    set_tests_properties(${group}/${name}/${way} PROPERTIES ENVIRONMENT NONIC_MEMORY=${way}
+    set_tests_properties(${group}/${name}/${way} PROPERTIES ENVIRONMENT ${setting}
                          LABELS stock PROCESSORS 2 TIMEOUT 90 SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()

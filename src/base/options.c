@@ -130,13 +130,25 @@ bool options_read(struct options *options)
     return valid;
 }
 
+/* Valgrind tracks which bytes are initialised, but sees only the stores of its own process. On the
+ * relay that process makes them all. */
+static void adapt_to_valgrind(struct options *options)
+{
+    const char *preloaded = getenv("LD_PRELOAD");
+    options->under_valgrind = preloaded && strstr(preloaded, "/vgpreload_memcheck-");
+    if (options->under_valgrind)
+        options->memory = WAY_RELAY;
+}
+
 static const struct options *current;
 
 static void read_current(void)
 {
     static struct options options;
-    if (options_read(&options))
-        current = &options;
+    if (!options_read(&options))
+        return;
+    adapt_to_valgrind(&options);
+    current = &options;
 }
 
 const struct options *options_get(void)

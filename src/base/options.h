@@ -17,6 +17,7 @@ enum memory_way {
 struct options {
     char fabric[FABRIC_NAME_MAX + 1];
     enum memory_way memory; /* The best way that may be used. */
+    bool under_valgrind;
     char net[IF_NAMESIZE];  /* Empty if no other host may be reached. */
     uint16_t port;
     bool always_wire; /* Traffic within the host travels as packets too. */

@@ -1,5 +1,9 @@
 #include "local/relay_client.h"
 
+#include "base/options.h"
+
+#include <string.h>
+
 void relay_client_close(struct relay_client *relay)
 {
     if (relay->area) {
@@ -77,6 +81,8 @@ static void fill_batch(struct relay_client *relay, struct attempt *attempt)
         record->data_offset = used;
         if (opcode_table[wr->opcode].traits & OP_CARRIES_DATA)
             span_read(&(struct span){gather->pieces, offset}, relay->area->data + used, length);
+        else if (options_get()->under_valgrind) /* Or it judges the answer by what was here. */
+            memset(relay->area->data + used, 0, length);
         used = after_part(used, length);
     }
 }

@@ -26,6 +26,23 @@ void access_end(void)
         atomic_fetch_sub(&accesses.inside[own_phase], 1);
 }
 
+unsigned access_suspend(void)
+{
+    unsigned suspended_depth = depth;
+    if (depth) {
+        depth = 1;
+        access_end();
+    }
+    return suspended_depth;
+}
+
+void access_resume(unsigned suspended_depth)
+{
+    if (suspended_depth)
+        access_begin();
+    depth = suspended_depth;
+}
+
 static void await_phase(unsigned phase)
 {
     for (unsigned round = 0; atomic_load(&accesses.inside[phase]);)
@@ -34,9 +51,7 @@ static void await_phase(unsigned phase)
 
 void access_barrier(void)
 {
-    /* An allocator that unmaps memory under us would otherwise wait for itself. */
-    if (depth)
-        return;
+    unsigned suspended_depth = access_suspend();
     spin_lock(&accesses.barrier_lock);
     full_barrier();
     unsigned phase = load_relaxed(&accesses.phase);
@@ -44,6 +59,7 @@ void access_barrier(void)
     atomic_store(&accesses.phase, !phase);
     await_phase(phase);
     spin_unlock(&accesses.barrier_lock);
+    access_resume(suspended_depth);
 }
 
 void access_forget_after_fork(void)

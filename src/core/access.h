@@ -8,7 +8,12 @@
 void access_begin(void);
 void access_end(void);
 
-/* Returns once every stretch that began before the call has ended. */
+/* Steps out of the caller's stretches, if any, to wait for something. What it had checked before
+ * must be checked again. */
+unsigned access_suspend(void);
+void access_resume(unsigned suspended_depth);
+
+/* Returns once every stretch that began before the call has ended. It suspends the caller's. */
 void access_barrier(void);
 
 void access_forget_after_fork(void);

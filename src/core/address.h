@@ -1,7 +1,7 @@
 /* Address handles, and where an address vector leads. */
 #pragma once
 
-#include "core/context.h"
+#include "core/pd.h"
 #include "roce/route.h"
 
 struct address {

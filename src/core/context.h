@@ -27,19 +27,9 @@ struct object {
     void (*release)(struct object *object); /* Undoes and frees it. */
 };
 
-struct pd {
-    struct ibv_pd ibv; /* Regions and QPs match by its handle. */
-    struct object object;
-};
-
 static inline struct context *context_of(struct ibv_context *ibv)
 {
     return container_of(ibv, struct context, verbs.context);
-}
-
-static inline struct pd *pd_of(struct ibv_pd *ibv)
-{
-    return container_of(ibv, struct pd, ibv);
 }
 
 /* Each returns 0 or an errno value. */

@@ -15,14 +15,63 @@ static void free_parts(struct cq *cq)
     if (cq->shared && !load_relaxed(&cq->abandoned))
         heap_free(cq->shared, sizeof(*cq->shared));
     free(cq->buckets);
-    free(cq->ring);
+    pd_free(cq->memory, RESOURCE_CQ);
 }
 
-int cq_init(struct cq *cq, uint32_t entries, struct channel *channel)
+/* One slot stays empty. */
+static size_t slots_for(uint32_t entries)
 {
-    cq->mask = (uint32_t)next_power_of_two((uint64_t)entries + 1) - 1;
+    return next_power_of_two((uint64_t)entries + 1);
+}
+
+static struct allocation allocate_ring(const struct cq *cq, size_t slots, bool keeps_times)
+{
+    size_t each = sizeof(*cq->ring) + (keeps_times ? sizeof(*cq->times) : 0);
+    return pd_allocate(cq->parent_domain, slots * each, RESOURCE_CQ);
+}
+
+static void use_ring(struct cq *cq, struct allocation memory, size_t slots, bool keeps_times)
+{
+    cq->memory = memory;
+    cq->ring = memory.bytes;
+    cq->times = keeps_times && cq->ring ? (uint64_t *)(void *)(cq->ring + slots) : NULL;
+    cq->mask = (uint32_t)slots - 1;
     cq->ibv.cqe = (int)cq->mask;
-    cq->ring = aligned_alloc(CACHE_LINE, ((size_t)cq->mask + 1) * sizeof(*cq->ring));
+}
+
+int cq_resize(struct cq *cq, uint32_t entries)
+{
+    size_t slots = slots_for(entries);
+    bool keeps_times = load_relaxed(&cq->shared->keeps_times);
+    struct allocation memory = allocate_ring(cq, slots, keeps_times);
+    if (!memory.bytes)
+        return ENOMEM;
+    cq_lock(cq);
+    cq_sources_settle(cq);
+    bool fits = cq->tail - cq->head <= entries;
+    if (fits) {
+        struct allocation old = cq->memory;
+        const struct completion *ring = cq->ring;
+        const uint64_t *times = cq->times;
+        uint32_t mask = cq->mask;
+        use_ring(cq, memory, slots, keeps_times);
+        for (uint32_t position = cq->head; position != cq->tail; position++) {
+            cq->ring[position & cq->mask] = ring[position & mask];
+            if (times && cq->times)
+                cq->times[position & cq->mask] = times[position & mask];
+        }
+        memory = old;
+    }
+    cq_unlock(cq);
+    pd_free(memory, RESOURCE_CQ);
+    cq_add_demand(cq, 0);
+    return fits ? 0 : EINVAL;
+}
+
+int cq_init(struct cq *cq, uint32_t entries, struct channel *channel, bool keeps_times)
+{
+    size_t slots = slots_for(entries);
+    use_ring(cq, allocate_ring(cq, slots, keeps_times), slots, keeps_times);
     cq->shared = heap_allocate(sizeof(*cq->shared));
     cq->channel = channel;
     cq->auditor.expired = cq_audit;
@@ -31,6 +80,7 @@ int cq_init(struct cq *cq, uint32_t entries, struct channel *channel)
         return ENOMEM;
     }
     store_relaxed(&cq->shared->index, cq->index);
+    store_relaxed(&cq->shared->keeps_times, keeps_times);
     store_relaxed(&cq->shared->signal, CQ_AUDIT_DEFERRED);
     if (channel)
         channel_add(channel, cq);
@@ -51,6 +101,8 @@ void cq_release(struct cq *cq)
 
 COLD void cq_overflow(struct cq *cq)
 {
+    if (cq->ignores_overflow)
+        return;
     if (!cq->overflowed)
         async_event_raise(&cq->object, &cq->ibv, IBV_EVENT_CQ_ERR);
     cq->overflowed = true;
@@ -67,7 +119,7 @@ void cq_do_duty(struct cq *cq, enum cq_duty duty, uint32_t count)
     }
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs)
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
     cq_lock(cq);
     if (cq->source_count)
@@ -79,6 +131,8 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs)
         if (completion->retired)
             store_release(completion->retired, completion->retires);
     }
+    if (last_time && cq->times && taken)
+        *last_time = cq->times[(cq->head - 1) & cq->mask];
     if (taken && cq->channel) {
         cq->left_backlog = cq->head != cq->tail;
         if (cq->left_backlog)
@@ -102,8 +156,12 @@ void cq_arm(struct cq *cq, bool solicited_only)
 void cq_purge(struct cq *cq, uint32_t qpn)
 {
     uint32_t kept = cq->head;
-    for (uint32_t position = cq->head; position != cq->tail; position++)
-        if (cq->ring[position & cq->mask].wc.qp_num != qpn)
-            cq->ring[kept++ & cq->mask] = cq->ring[position & cq->mask];
+    for (uint32_t position = cq->head; position != cq->tail; position++) {
+        if (cq->ring[position & cq->mask].wc.qp_num == qpn)
+            continue;
+        if (cq->times)
+            cq->times[kept & cq->mask] = cq->times[position & cq->mask];
+        cq->ring[kept++ & cq->mask] = cq->ring[position & cq->mask];
+    }
     cq->tail = kept;
 }

@@ -2,10 +2,11 @@
  * directly; receive completions are harvested from the receive queues, its sources, at a poll. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/service.h"
 #include "base/spinlock.h"
-#include "core/context.h"
 #include "core/cq_signal.h"
+#include "core/pd.h"
 
 #define HOT_BUCKETS 16U
 
@@ -33,13 +34,22 @@ struct source {
 };
 
 struct cq {
-    struct ibv_cq ibv;
+    union {
+        struct ibv_cq ibv;
+        struct ibv_cq_ex extended;
+    };
     struct object object;
     struct shared_cq *shared;
     struct channel *channel;
     uint32_t index;
     atomic_bool abandoned; /* An evicted visitor may still write to `shared`. */
     struct timer auditor;
+    struct pd *parent_domain; /* Or NULL. */
+    bool ignores_overflow;
+
+    struct spinlock cursor_lock; /* Held from ibv_start_poll to ibv_end_poll. Guards these two. */
+    struct ibv_wc current;
+    uint64_t current_time;
 
     struct list channel_link; /* These two belong to the channel's lock. */
     uint32_t events_taken;
@@ -50,6 +60,8 @@ struct cq {
     bool left_backlog; /* Since it was armed, a poll has left completions behind. */
     unsigned news;     /* For cq_unlock to signal. */
     struct completion *ring;
+    uint64_t *times; /* Beside the ring, if it keeps them. */
+    struct allocation memory;
     uint32_t mask, head, tail;
     uint32_t polls;
 
@@ -74,10 +86,14 @@ static inline struct cq *cq_of(struct ibv_cq *ibv)
 }
 
 /* For a zeroed CQ whose object is not yet registered. Returns 0 or an errno value. */
-int cq_init(struct cq *cq, uint32_t entries, struct channel *channel);
+int cq_init(struct cq *cq, uint32_t entries, struct channel *channel, bool keeps_times);
 void cq_release(struct cq *cq);
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs);
+/* EINVAL if more completions than that are waiting. */
+int cq_resize(struct cq *cq, uint32_t entries);
+
+/* `last_time`, unless NULL, gets the time of the last completion taken. */
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time);
 void cq_arm(struct cq *cq, bool solicited_only);
 
 /* Removes a QP's completions. The caller holds the lock. */
@@ -113,9 +129,17 @@ static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
     return &cq->ring[cq->tail++ & cq->mask];
 }
 
+static inline uint64_t *cq_time_of(const struct cq *cq, const struct completion *completion)
+{
+    return &cq->times[completion - cq->ring];
+}
+
 /* The same, for a completion that no sender has signalled. */
 static ALWAYS_INLINE struct completion *cq_append_news(struct cq *cq, enum ibv_wc_status status)
 {
     cq->news |= NEWS_COMPLETION | (status == IBV_WC_SUCCESS ? 0 : NEWS_SOLICITED);
-    return cq_append(cq);
+    struct completion *completion = cq_append(cq);
+    if (unlikely(cq->times) && completion)
+        *cq_time_of(cq, completion) = clock_now();
+    return completion;
 }

@@ -52,6 +52,8 @@ static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct rec
     struct completion *completion = cq_append(receiver->source->cq);
     if (unlikely(!completion))
         return;
+    if (unlikely(receiver->source->cq->times))
+        *cq_time_of(receiver->source->cq, completion) = queue->ring.arrivals[slot].time;
     const struct opcode_info *info = &opcode_table[facts->opcode % OPCODE_COUNT];
     bool is_sound = facts->opcode < OPCODE_COUNT && info->traits & OP_TAKES_RECEIVE;
     *completion = (struct completion){
@@ -63,6 +65,7 @@ static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct rec
         .wc.qp_num = receiver->qpn,
         .wc.src_qp = facts->source_qpn,
         .wc.wc_flags = (info->traits & OP_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+                       (info->traits & OP_INVALIDATES ? IBV_WC_WITH_INV : 0) |
                        (facts->flags & ARRIVAL_HAS_GRH ? IBV_WC_GRH : 0),
         .wc.sl = facts->service_level,
     };

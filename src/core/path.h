@@ -22,6 +22,9 @@ struct qp_path {
     /* The QP is entering the error state, or is about to be closed. May be called twice. */
     void (*stop)(struct qp *qp);
 
+    /* Optional. The oldest request was a local one, and has ended without the path. */
+    void (*skip_request)(struct qp *qp);
+
     /* Updates sq_psn and rq_psn. */
     void (*query_psns)(const struct qp *qp, struct ibv_qp_attr *attributes);
 

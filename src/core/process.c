@@ -6,6 +6,7 @@
 #include "core/cq_table.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
+#include "core/window.h"
 #include "memory/extent.h"
 #include "net/port.h"
 #include "shm/home.h"
@@ -130,6 +131,7 @@ static void after_fork_in_child(void)
     if (users) {
         region_pages_forget_after_fork();
         regions_forget_after_fork();
+        windows_forget_after_fork();
         extents_forget_after_fork();
         access_forget_after_fork();
         qp_table_forget_after_fork();

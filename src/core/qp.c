@@ -7,6 +7,7 @@
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/responder.h"
+#include "core/window.h"
 #include "shm/guard.h"
 #include "shm/heap.h"
 
@@ -164,6 +165,8 @@ static void begin_error(struct qp *qp, enum outcome fault)
         qp_raise(qp, IBV_EVENT_QP_ACCESS_ERR);
     else if (fault == OUTCOME_INVALID_REQUEST)
         qp_raise(qp, IBV_EVENT_QP_REQ_ERR);
+    else if (fault == OUTCOME_OPERATION_FAILED)
+        qp_raise(qp, IBV_EVENT_QP_FATAL);
 }
 
 void qp_enter_error(struct qp *qp, enum outcome fault)
@@ -201,7 +204,7 @@ void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_st
         flush_receives(qp);
 }
 
-void qp_check_drained(struct qp *qp)
+static void check_drained(struct qp *qp)
 {
     if (!qp->attributes.sq_draining || qp->sends.finished != qp->sends.runnable)
         return;
@@ -210,12 +213,49 @@ void qp_check_drained(struct qp *qp)
         qp_raise(qp, IBV_EVENT_SQ_DRAINED);
 }
 
+/* Outside any stretch of access, since it may wait for other threads' stretches. */
+static void run_local_request(struct qp *qp)
+{
+    const struct ibv_send_wr *wr = send_queue_slot(&qp->sends, qp->sends.runnable++);
+    unsigned depth = access_suspend();
+    enum ibv_wc_status status = window_run_request(qp, wr);
+    access_resume(depth);
+    if (status == IBV_WC_SUCCESS)
+        qp_finish_request(qp, wr, 0);
+    else
+        qp_fail_request(qp, wr, status);
+    if (qp->path->skip_request && status == IBV_WC_SUCCESS)
+        qp->path->skip_request(qp);
+}
+
+bool qp_advance(struct qp *qp)
+{
+    struct send_queue *sends = &qp->sends;
+    bool has_more = false;
+    while (qp->state == IBV_QPS_RTS && sends->runnable != sends->posted) {
+        if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits & OP_IS_LOCAL)) {
+            sends->runnable++;
+            has_more = true;
+        } else if (sends->finished == sends->runnable) {
+            run_local_request(qp);
+        } else {
+            break;
+        }
+    }
+    check_drained(qp);
+    return has_more;
+}
+
 static void run_path(struct qp *qp)
 {
-    access_begin();
-    qp->path->progress(qp);
-    access_end();
-    qp_check_drained(qp);
+    qp_advance(qp);
+    while (state_receives(qp->state)) {
+        access_begin();
+        qp->path->progress(qp);
+        access_end();
+        if (!qp_advance(qp))
+            break;
+    }
 }
 
 void qp_attend(struct qp *qp)
@@ -224,8 +264,7 @@ void qp_attend(struct qp *qp)
     qp_notice_fault(qp);
     if (qp->flush_pending)
         flush_receives(qp);
-    if (state_receives(qp->state))
-        run_path(qp);
+    run_path(qp);
 }
 
 static void on_timer(struct timer *timer)
@@ -245,12 +284,10 @@ static NOINLINE int post_to_queue(struct qp *qp, struct ibv_send_wr *wr,
         send_queue_store(&qp->sends, wr);
     if (error)
         *bad_wr = wr;
-    if (qp->state == IBV_QPS_RTS) {
-        qp->sends.runnable = qp->sends.posted;
+    if (qp->state == IBV_QPS_RTS)
         run_path(qp);
-    } else if (qp->state > IBV_QPS_SQD) {
+    else if (qp->state > IBV_QPS_SQD)
         flush_sends(qp);
-    }
     return error;
 }
 
@@ -356,7 +393,7 @@ int qp_init(struct qp *qp, const struct ibv_qp_cap *capacity, bool signal_all)
     qp->send_cq = cq_of(qp->ibv.send_cq);
     qp->timer.expired = on_timer;
     qp->attributes.cap = *capacity;
-    if (!send_queue_init(&qp->sends, qp->ibv.qp_type, capacity, signal_all))
+    if (!send_queue_init(&qp->sends, pd_of(qp->ibv.pd), qp->ibv.qp_type, capacity, signal_all))
         return ENOMEM;
     if (qp->ibv.srq)
         qp->receives = &srq_of(qp->ibv.srq)->queue;

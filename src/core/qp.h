@@ -7,7 +7,11 @@
 #include "core/send_queue.h"
 
 struct qp {
-    struct ibv_qp ibv;
+    union {
+        struct ibv_qp ibv;
+        union newer_qp_ex extended;
+    };
+    struct builder *builder; /* For the ibv_wr_* calls, or NULL. */
     struct object object;
     struct shared_qp *shared;
     struct receive_queue *receives; /* Its own, or the SRQ's. */
@@ -68,8 +72,9 @@ void qp_raise(struct qp *qp, enum ibv_event_type type);
 void qp_raise_established(struct qp *qp);
 void qp_raise_srq_limit(struct qp *qp);
 
-/* Raises IBV_EVENT_SQ_DRAINED if that is due. */
-void qp_check_drained(struct qp *qp);
+/* For when the path may have finished all that it was given: runs the local requests that waited
+ * for that, and raises IBV_EVENT_SQ_DRAINED if it is due. True if the path has more to do now. */
+bool qp_advance(struct qp *qp);
 
 /* Ends the oldest request with an error, and flushes the rest. */
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status);
@@ -116,5 +121,5 @@ static inline uint32_t qp_qkey_for(const struct qp *qp, const struct ibv_send_wr
 static inline unsigned qp_remote_access(const struct qp *qp)
 {
     return qp->attributes.qp_access_flags &
-           (qp->attributes.max_dest_rd_atomic ? REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE);
+           (qp->attributes.max_dest_rd_atomic ? REMOTE_ACCESS | FLUSH_ACCESS : IBV_ACCESS_REMOTE_WRITE);
 }

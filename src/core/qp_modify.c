@@ -7,7 +7,7 @@
 
 static bool values_are_valid(const struct qp *qp, const struct ibv_qp_attr *new, unsigned mask)
 {
-    const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND |
+    const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS | IBV_ACCESS_MW_BIND |
                             IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
                             IBV_ACCESS_OPTIONAL_RANGE;
     return !(mask & IBV_QP_CUR_STATE && new->cur_qp_state != qp->state) &&
@@ -74,9 +74,8 @@ static void after_move(struct qp *qp, enum ibv_qp_state from, bool wants_drained
     } else if (qp->state == IBV_QPS_SQD && from == IBV_QPS_RTS) {
         qp->attributes.sq_draining = true;
         qp->attributes.en_sqd_async_notify = wants_drained_event;
-        qp_check_drained(qp);
+        qp_advance(qp);
     } else if (qp->state == IBV_QPS_RTS && from != IBV_QPS_RTS) {
-        qp->sends.runnable = qp->sends.posted;
         qp->attributes.sq_draining = false;
         access_begin();
         qp->path->start_sending(qp, from);

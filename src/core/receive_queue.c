@@ -204,7 +204,7 @@ enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t posit
         const struct ibv_sge *sge = &scatter.sges[i];
         pieces[i].iov_len = sge->length;
         pieces[i].iov_base =
-            region_map(sge->lkey, queue->ring.pd, IBV_ACCESS_LOCAL_WRITE, sge->addr, sge->length);
+            region_map(sge->lkey, queue->ring.pd, 0, IBV_ACCESS_LOCAL_WRITE, sge->addr, sge->length);
         if (!pieces[i].iov_base)
             outcome = OUTCOME_RECEIVE_BROKEN;
     }

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/null_memory.h"
 #include "core/region_pages.h"
 #include "memory/mappings.h"
 
@@ -38,12 +39,13 @@ static uint32_t fresh_key(const struct region *region)
     for (;;) {
         uint32_t noise = (uint32_t)random_next(&keys.random) & ~((MAX_MR - 1) << 8);
         uint32_t key = (noise | region->index << 8) ^ home.key_mask;
-        if (key && key != region->last_key)
+        /* A window's last byte is the program's to choose, and must not make the key zero. */
+        if (key >> 8 && key != region->last_key)
             return key;
     }
 }
 
-static struct region *take_entry(void)
+struct region *region_create(void)
 {
     struct region *region = NULL;
     uint32_t index = 0;
@@ -62,31 +64,62 @@ static struct region *take_entry(void)
     return region;
 }
 
-struct region *region_register(const struct region_facts *wanted)
+void region_destroy(struct region *region)
 {
-    int protection = wanted->flags & IBV_ACCESS_LOCAL_WRITE ? PROT_READ | PROT_WRITE : PROT_READ;
-    if (!memory_allows(wanted->address, wanted->address + wanted->length, protection)) {
-        errno = EFAULT;
-        return NULL;
-    }
-    struct region *region = take_entry();
-    if (!region) {
-        errno = ENOMEM;
-        return NULL;
-    }
-    region_pages_attach(region, wanted);
-    return region;
+    pthread_mutex_lock(&keys.lock);
+    table_give_back(&region_table, region->index);
+    pthread_mutex_unlock(&keys.lock);
 }
 
-void region_deregister(struct region *region)
+int region_check_memory(const struct region_facts *wanted)
+{
+    uint64_t end = wanted->address + wanted->length;
+    int protection = wanted->flags & IBV_ACCESS_LOCAL_WRITE ? PROT_READ | PROT_WRITE : PROT_READ;
+    if (!(wanted->flags & IBV_ACCESS_ON_DEMAND) && !memory_allows(wanted->address, end, protection))
+        return EFAULT;
+    /* Nothing else could be made durable. */
+    if (wanted->flags & NEWER_ACCESS_FLUSH_PERSISTENT && !memory_is_a_file(wanted->address, end))
+        return EINVAL;
+    return 0;
+}
+
+void region_bind(struct region *region, const struct region_facts *wanted)
+{
+    region_pages_attach(region, wanted);
+}
+
+void region_unbind(struct region *region)
 {
     bool found_evicted = region_pages_withdraw(region);
     cq_table_settle(atomic_exchange(&region->shared->deferred_into, 0));
     __atomic_store_n(&region->facts.key, 0, __ATOMIC_RELEASE);
     access_barrier();
     region_pages_detach(region, found_evicted);
+}
 
-    pthread_mutex_lock(&keys.lock);
-    table_give_back(&region_table, region->index);
-    pthread_mutex_unlock(&keys.lock);
+bool region_allows_special(const struct region_facts *facts, uint32_t qpn, uint32_t access,
+                           uint64_t iova, uint64_t length)
+{
+    uint32_t flags = __atomic_load_n(&facts->flags, __ATOMIC_ACQUIRE);
+    if (flags & REGION_WINDOW &&
+        (!(access & (REMOTE_ACCESS | FLUSH_ACCESS)) || (facts->only_qpn && facts->only_qpn != qpn)))
+        return false;
+    uint64_t address = region_address(facts, iova);
+    return !(flags & REGION_HOLED) ||
+           address + length <= __atomic_load_n(&facts->hole_start, __ATOMIC_RELAXED) ||
+           address >= __atomic_load_n(&facts->hole_end, __ATOMIC_RELAXED);
+}
+
+void *region_map_special(const struct region_facts *facts, uint32_t access, uint64_t iova,
+                         uint64_t length)
+{
+    uint32_t flags = __atomic_load_n(&facts->flags, __ATOMIC_RELAXED);
+    uint64_t address = region_address(facts, iova);
+    bool writes =
+        access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+    if (flags & REGION_NULL && !writes)
+        address += NULL_MEMORY_ZEROS;
+    if (flags & IBV_ACCESS_ON_DEMAND && !memory_fault_in(address, length, writes))
+        return NULL;
+    return pointer_from(address);
 }

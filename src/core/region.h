@@ -2,10 +2,15 @@
 #pragma once
 
 #include "base/interval_tree.h"
+#include "base/newer_verbs.h"
 #include "base/table.h"
 #include "shm/home.h"
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+#define FLUSH_ACCESS (NEWER_ACCESS_FLUSH_GLOBAL | NEWER_ACCESS_FLUSH_PERSISTENT)
+/* A region with none of these needs only its PD, access and bounds checked. */
+#define REGION_SPECIAL (REGION_HOLED | REGION_WINDOW | REGION_NULL | IBV_ACCESS_ON_DEMAND)
 
 struct region {
     /* Any thread reads these. The key is stored last, with release; after that only the key, the
@@ -18,6 +23,9 @@ struct region {
     uint32_t index;
     uint32_t last_key;
     bool withdrawn; /* Peers no longer see it. */
+
+    struct object *owner;  /* Its MR, which windows keep in use. */
+    struct window *window; /* See core/window.c. */
 };
 
 extern struct table region_table;
@@ -26,12 +34,18 @@ bool regions_open(void);
 void regions_close(void);
 void regions_forget_after_fork(void);
 
-/* Takes `pd`, `flags`, `iova`, `length` and `address` from `wanted`. NULL, with errno, on failure.
- */
-struct region *region_register(const struct region_facts *wanted);
+/* A table entry with a fresh `last_key`, which is not valid yet. NULL if there is no room. */
+struct region *region_create(void);
+void region_destroy(struct region *region);
+
+/* Whether the memory is there and fit for that access: 0 or an errno value. */
+int region_check_memory(const struct region_facts *wanted);
+
+/* Makes `last_key` valid, with all but the key, the extent and the hole taken from `wanted`. */
+void region_bind(struct region *region, const struct region_facts *wanted);
 
 /* When this returns, nobody touches the memory through this region. */
-void region_deregister(struct region *region);
+void region_unbind(struct region *region);
 
 static ALWAYS_INLINE struct region *region_find(uint32_t key)
 {
@@ -43,7 +57,8 @@ static ALWAYS_INLINE struct region *region_find(uint32_t key)
 
 static ALWAYS_INLINE uint64_t region_address(const struct region_facts *facts, uint64_t iova)
 {
-    return facts->address + (iova - facts->iova);
+    bool is_null = __atomic_load_n(&facts->flags, __ATOMIC_RELAXED) & REGION_NULL;
+    return facts->address + (is_null ? 0 : iova - facts->iova);
 }
 
 static ALWAYS_INLINE bool range_holds(uint64_t start, uint64_t size, uint64_t address,
@@ -52,27 +67,33 @@ static ALWAYS_INLINE bool range_holds(uint64_t start, uint64_t size, uint64_t ad
     return address - start <= size && length <= size - (address - start);
 }
 
-/* `access` is the IBV_ACCESS_* flags that are needed: none to read locally. */
-static ALWAYS_INLINE bool region_allows(const struct region_facts *facts, uint32_t pd,
+bool region_allows_special(const struct region_facts *facts, uint32_t qpn, uint32_t access,
+                           uint64_t iova, uint64_t length);
+
+/* `access` is the IBV_ACCESS_* flags that are needed: none to read locally. `qpn` matters only for
+ * remote access, which comes through that QP. */
+static ALWAYS_INLINE bool region_allows(const struct region_facts *facts, uint32_t pd, uint32_t qpn,
                                         uint32_t access, uint64_t iova, uint64_t length)
 {
     uint32_t flags = __atomic_load_n(&facts->flags, __ATOMIC_ACQUIRE);
     if (unlikely(facts->pd != pd || (flags & access) != access ||
                  !range_holds(facts->iova, facts->length, iova, length)))
         return false;
-    if (likely(!(flags & REGION_HOLED)))
-        return true;
-    uint64_t address = region_address(facts, iova);
-    return address + length <= __atomic_load_n(&facts->hole_start, __ATOMIC_RELAXED) ||
-           address >= __atomic_load_n(&facts->hole_end, __ATOMIC_RELAXED);
+    return likely(!(flags & REGION_SPECIAL)) ||
+           region_allows_special(facts, qpn, access, iova, length);
 }
 
+void *region_map_special(const struct region_facts *facts, uint32_t access, uint64_t iova,
+                         uint64_t length);
+
 /* This process's memory behind a key, or NULL if the key does not allow the access. */
-static ALWAYS_INLINE void *region_map(uint32_t key, uint32_t pd, uint32_t access, uint64_t iova,
-                                      uint64_t length)
+static ALWAYS_INLINE void *region_map(uint32_t key, uint32_t pd, uint32_t qpn, uint32_t access,
+                                      uint64_t iova, uint64_t length)
 {
     const struct region *region = region_find(key);
-    if (unlikely(!region || !region_allows(&region->facts, pd, access, iova, length)))
+    if (unlikely(!region || !region_allows(&region->facts, pd, qpn, access, iova, length)))
         return NULL;
+    if (unlikely(__atomic_load_n(&region->facts.flags, __ATOMIC_RELAXED) & REGION_SPECIAL))
+        return region_map_special(&region->facts, access, iova, length);
     return pointer_from(region_address(&region->facts, iova));
 }

@@ -148,6 +148,8 @@ static void make_hole(uint64_t start, uint64_t end)
     for_each_region(region, start, end)
     {
         struct region_facts *facts = &region->facts;
+        if (facts->flags & IBV_ACCESS_ON_DEMAND)
+            continue; /* It follows whatever is mapped there. */
         bool holed = facts->flags & REGION_HOLED;
         __atomic_store_n(&facts->hole_start, holed ? min_u64(facts->hole_start, start) : start,
                          __ATOMIC_RELAXED);
@@ -219,6 +221,7 @@ static void describe(struct region *region, const struct region_facts *wanted,
     struct region_facts *facts = &region->facts;
     facts->pd = wanted->pd;
     facts->flags = wanted->flags;
+    facts->only_qpn = wanted->only_qpn;
     facts->iova = wanted->iova;
     facts->length = wanted->length;
     facts->address = wanted->address;
@@ -226,19 +229,21 @@ static void describe(struct region *region, const struct region_facts *wanted,
     facts->extent_address = extent ? extent->range.start : 0;
     facts->extent_length = extent ? extent->range.end - extent->range.start : 0;
     facts->extent_offset = extent ? extent->offset : 0;
-    region->range.start = wanted->address;
-    region->range.end = wanted->address + wanted->length;
     region->withdrawn = false;
 }
 
 void region_pages_attach(struct region *region, const struct region_facts *wanted)
 {
     uint64_t start = wanted->address;
-    uint64_t end = start + wanted->length;
-    bool visited = wanted->flags & (REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE);
-    bool exposed = wanted->flags & REMOTE_ACCESS || wanted->iova != start;
+    uint64_t end = start + (wanted->flags & REGION_NULL ? MAX_MESSAGE_SIZE : wanted->length);
+    bool visited = wanted->flags & (REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND) &&
+                   !(wanted->flags & (IBV_ACCESS_ON_DEMAND | REGION_NULL));
+    bool exposed = wanted->flags & (REMOTE_ACCESS | REGION_SPECIAL) || wanted->iova != start;
     lock();
-    notice_losses(start, end);
+    region->range.start = start;
+    region->range.end = end;
+    if (!(wanted->flags & REGION_WINDOW))
+        notice_losses(start, end);
     uint32_t unsettled = exposed ? stop_deferring(start, end) : 0;
     bool may_move = visited && options_get()->memory == WAY_MAPPED;
     describe(region, wanted, may_move ? choose_extent(start, end) : NULL);

@@ -1,28 +1,33 @@
 #include "core/responder.h"
 
+#include "memory/mappings.h"
 #include "rules/request.h"
 
 enum outcome responder_map(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                            uint64_t length, void **bytes)
 {
     *bytes = NULL;
-    if (!request_is_allowed(qp_remote_access(qp), access, iova))
+    if (!request_is_allowed(qp_remote_access(qp), access, false, iova))
         return OUTCOME_INVALID_REQUEST;
     if (!length)
         return OUTCOME_DONE;
-    *bytes = region_map(rkey, qp->pd, access, iova, length);
+    *bytes = region_map(rkey, qp->pd, qp->ibv.qp_num, access, iova, length);
     return *bytes ? OUTCOME_DONE : OUTCOME_ACCESS_ERROR;
 }
 
-/* The program may have unmapped the word behind our back, and no system call can do the job. */
-static bool is_writable(void *word)
+static enum outcome map_word(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
+                             void **word)
 {
-    void *page = pointer_from(align_down((uintptr_t)word, page_size()));
-    int saved_errno = errno;
-    bool writable = pages_advise(page, page_size(), MADV_POPULATE_WRITE) ||
-                    (errno == EINVAL && !pages_advise(page, 0, MADV_POPULATE_WRITE));
-    errno = saved_errno;
-    return writable;
+    if (!request_is_allowed(qp_remote_access(qp), access, true, iova))
+        return OUTCOME_INVALID_REQUEST;
+    enum outcome outcome = responder_map(qp, access, rkey, iova, ATOMIC_SIZE, word);
+    if (outcome != OUTCOME_DONE)
+        return outcome;
+    if ((uintptr_t)*word % ATOMIC_SIZE)
+        return OUTCOME_INVALID_REQUEST;
+    /* The program may have unmapped it behind our back, and no system call can do the job. */
+    return memory_fault_in((uintptr_t)*word, ATOMIC_SIZE, true) ? OUTCOME_DONE
+                                                                : OUTCOME_ACCESS_ERROR;
 }
 
 enum outcome responder_run_atomic(const struct qp *qp, enum ibv_wr_opcode opcode, uint32_t rkey,
@@ -30,16 +35,42 @@ enum outcome responder_run_atomic(const struct qp *qp, enum ibv_wr_opcode opcode
                                   uint64_t *original)
 {
     void *word = NULL;
-    enum outcome outcome =
-        responder_map(qp, IBV_ACCESS_REMOTE_ATOMIC, rkey, iova, ATOMIC_SIZE, &word);
-    if (outcome != OUTCOME_DONE)
-        return outcome;
-    if ((uintptr_t)word % ATOMIC_SIZE)
+    enum outcome outcome = map_word(qp, IBV_ACCESS_REMOTE_ATOMIC, rkey, iova, &word);
+    if (outcome == OUTCOME_DONE)
+        *original = request_run_atomic(opcode, word, compare_or_add, swap);
+    return outcome;
+}
+
+enum outcome responder_write_word(const struct qp *qp, uint32_t rkey, uint64_t iova, uint64_t word)
+{
+    void *place = NULL;
+    enum outcome outcome = map_word(qp, IBV_ACCESS_REMOTE_WRITE, rkey, iova, &place);
+    if (outcome == OUTCOME_DONE)
+        __atomic_store_n((uint64_t *)place, word, __ATOMIC_RELEASE);
+    return outcome;
+}
+
+enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey, uint64_t iova,
+                             uint64_t length)
+{
+    unsigned access = flush_access(header);
+    if (!flush_is_valid(header) || !request_is_allowed(qp_remote_access(qp), access, false, iova))
         return OUTCOME_INVALID_REQUEST;
-    if (!is_writable(word))
-        return OUTCOME_ACCESS_ERROR;
-    *original = request_run_atomic(opcode, word, compare_or_add, swap);
-    return OUTCOME_DONE;
+    if (flush_is_of_whole_region(header)) {
+        const struct region *region = region_find(rkey);
+        if (!region)
+            return OUTCOME_ACCESS_ERROR;
+        iova = region->facts.iova;
+        length = region->facts.length;
+    }
+    void *bytes = NULL;
+    enum outcome outcome = responder_map(qp, access, rkey, iova, length, &bytes);
+    full_barrier();
+    if (!bytes || !(access & NEWER_ACCESS_FLUSH_PERSISTENT))
+        return outcome;
+    uint64_t start = align_down((uintptr_t)bytes, page_size());
+    bool synced = syscall(SYS_msync, start, (uintptr_t)bytes + length - start, MS_SYNC) == 0;
+    return synced ? OUTCOME_DONE : OUTCOME_OPERATION_FAILED;
 }
 
 bool responder_claim(struct qp *qp)
@@ -70,6 +101,8 @@ void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicit
     facts->incarnation = gate_incarnation(qp->gate);
     if (qp->ibv.qp_type != IBV_QPT_UD)
         facts->source_qpn = qp->attributes.dest_qp_num;
+    if (load_relaxed(&qp->receiver->source->cq->shared->keeps_times))
+        ring_arrival(&qp->receives->ring, qp->claim)->time = clock_now();
     ring_publish(&qp->receives->ring, qp->claim, facts);
     qp->has_claim = false;
     announce(qp, NEWS_ARRIVAL | (solicited || facts->outcome ? NEWS_SOLICITED : 0));

@@ -12,6 +12,12 @@ enum outcome responder_run_atomic(const struct qp *qp, enum ibv_wr_opcode opcode
                                   uint64_t iova, uint64_t compare_or_add, uint64_t swap,
                                   uint64_t *original);
 
+enum outcome responder_write_word(const struct qp *qp, uint32_t rkey, uint64_t iova, uint64_t word);
+
+/* `header` is as in rules/request.h. A persistent flush returns once the range is on its disk. */
+enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey, uint64_t iova,
+                             uint64_t length);
+
 /* A QP holds at most one receive, from its claim until it is completed or released. */
 bool responder_claim(struct qp *qp);
 

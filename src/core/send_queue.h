@@ -9,16 +9,20 @@
 #include <errno.h>
 #include <sys/uio.h>
 
+/* Marks a flush or a bind of type 1, which have calls of their own and no public form. A flush has
+ * its header in imm_data and its length in wr.atomic.swap. */
+#define SEND_MADE_BY_US (1U << 31)
+
 struct send_queue {
     uint32_t posted;
-    uint32_t runnable; /* Equals `posted`, except while the queue drains. */
+    uint32_t runnable; /* The path may run the requests before this. */
     uint32_t finished;
     _Atomic uint32_t retired; /* The poll of a completion frees its slot and those before it. */
     uint32_t depth, max_sge, max_inline;
     uint32_t type_bit;   /* As in opcode_info.qp_types. */
     unsigned signal_all; /* IBV_SEND_SIGNALED or 0. */
     uint32_t mask, stride;
-    char *ring;
+    struct allocation ring;
 };
 
 /* A request's local buffers. */
@@ -29,7 +33,7 @@ struct gather {
 };
 
 /* False if memory runs out. */
-bool send_queue_init(struct send_queue *queue, enum ibv_qp_type type,
+bool send_queue_init(struct send_queue *queue, struct pd *pd, enum ibv_qp_type type,
                      const struct ibv_qp_cap *capacity, bool signal_all);
 void send_queue_release(struct send_queue *queue);
 
@@ -39,7 +43,7 @@ void send_queue_store(struct send_queue *queue, const struct ibv_send_wr *wr);
 static ALWAYS_INLINE struct ibv_send_wr *send_queue_slot(const struct send_queue *queue,
                                                          uint32_t index)
 {
-    return (void *)(queue->ring + (size_t)(index & queue->mask) * queue->stride);
+    return (void *)((char *)queue->ring.bytes + (size_t)(index & queue->mask) * queue->stride);
 }
 
 /* A stored request that has not finished and may run, or NULL. */
@@ -79,6 +83,14 @@ static ALWAYS_INLINE bool request_is_inline(const struct ibv_send_wr *wr)
     return wr->send_flags & IBV_SEND_INLINE && opcode_table[wr->opcode].traits & OP_CARRIES_DATA;
 }
 
+/* The key of the region that a stored bind names. */
+static inline uint32_t request_bound_key(const struct ibv_send_wr *wr)
+{
+    return wr->invalidate_rkey;
+}
+
+bool request_is_well_formed(const struct ibv_send_wr *wr);
+
 /* What ibv_post_send refuses at once: 0 or an errno value. */
 static ALWAYS_INLINE int send_queue_check(const struct send_queue *queue,
                                           const struct ibv_send_wr *wr)
@@ -88,7 +100,8 @@ static ALWAYS_INLINE int send_queue_check(const struct send_queue *queue,
                  (unsigned)wr->num_sge > queue->max_sge ||
                  (queue->type_bit == 1U << IBV_QPT_UD && !wr->wr.ud.ah)))
         return EINVAL;
-    if (unlikely(request_is_inline(wr) && request_length(wr) > queue->max_inline))
+    if (unlikely((request_is_inline(wr) && request_length(wr) > queue->max_inline) ||
+                 (wr->opcode > IBV_WR_LOCAL_INV && !request_is_well_formed(wr))))
         return EINVAL;
     return likely(send_queue_room(queue)) ? 0 : ENOMEM;
 }
@@ -104,13 +117,13 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr 
     gather->length = request_length(wr);
     gather->count = 0;
     if (unlikely(gather->length > longest ||
-                 (traits & OP_IS_ATOMIC && gather->length != ATOMIC_SIZE)))
+                 (traits & OP_IS_ONE_WORD && gather->length != ATOMIC_SIZE)))
         return IBV_WC_LOC_LEN_ERR;
     for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
         if (!sge->length)
             continue;
         void *bytes = is_inline ? pointer_from(sge->addr)
-                                : region_map(sge->lkey, pd, access, sge->addr, sge->length);
+                                : region_map(sge->lkey, pd, 0, access, sge->addr, sge->length);
         if (unlikely(!bytes))
             return IBV_WC_LOC_PROT_ERR;
         gather->pieces[gather->count++] = (struct iovec){bytes, sge->length};

@@ -33,8 +33,6 @@ static enum verdict run_atomic(struct attempt *attempt)
     const struct ibv_send_wr *wr = attempt->wr;
     struct target *target = attempt->target;
     char *word = target_mapped(target, wr->wr.atomic.remote_addr, ATOMIC_SIZE);
-    if (!word || (uintptr_t)word % ATOMIC_SIZE)
-        return VERDICT_RELAY;
     if (!guard_holds(&target->guard))
         return VERDICT_BUSY;
     uint64_t original =
@@ -83,19 +81,21 @@ static enum verdict use_region(struct attempt *attempt)
     const struct opcode_info *info = &opcode_table[attempt->wr->opcode];
     uint64_t iova = request_remote_address(attempt->wr);
     uint64_t length = attempt->gather.length;
-    if (!request_is_allowed(target->access, info->remote_access, iova))
+    if (!request_is_allowed(target->access, info->remote_access, info->traits & OP_IS_ONE_WORD, iova))
         return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
     if (length) {
         enum sight sight = target_see_region(target, request_rkey(attempt->wr));
         if (sight == SIGHT_CHANGING)
             return VERDICT_BUSY;
         if (sight == SIGHT_NO_SUCH_KEY ||
-            !region_allows(&target->region.facts, target->pd, info->remote_access, iova, length))
+            !region_allows(&target->region.facts, target->pd, target->qpn, info->remote_access, iova, length))
             return attempt_refuse(attempt, OUTCOME_ACCESS_ERROR);
         uint32_t position = 0;
         if (info->traits & OP_TAKES_RECEIVE && !ring_find(&target->ring, &position))
             return delivery_not_ready(attempt, position);
-        if (!target_reaches(target, iova, length))
+        const char *mapped = target_mapped(target, iova, length);
+        if (info->traits & OP_IS_ONE_WORD ? !mapped || (uintptr_t)mapped % ATOMIC_SIZE
+                                          : !target_reaches(target, iova, length))
             return VERDICT_RELAY;
     }
     if (info->traits & OP_IS_ATOMIC)
@@ -103,18 +103,34 @@ static enum verdict use_region(struct attempt *attempt)
     return info->traits & OP_TAKES_RECEIVE ? write_and_notify(attempt) : copy_bytes(attempt);
 }
 
+/* Only the owner can change its keys or sync its files. */
+static enum verdict leave_to_owner(struct attempt *attempt)
+{
+    uint32_t position = 0;
+    if (opcode_table[attempt->wr->opcode].traits & OP_TAKES_RECEIVE &&
+        !ring_find(&attempt->target->ring, &position))
+        return delivery_not_ready(attempt, position);
+    return VERDICT_RELAY;
+}
+
 static enum verdict run_connected(struct attempt *attempt)
 {
     struct target *target = attempt->target;
     const struct qp *qp = attempt->qp;
-    bool names_region = opcode_table[attempt->wr->opcode].traits & OP_NAMES_REGION;
+    unsigned traits = opcode_table[attempt->wr->opcode].traits;
+    bool names_region = traits & OP_NAMES_REGION;
     uint32_t key = names_region ? request_rkey(attempt->wr) : target->region.facts.key;
     if (!target_admits(target, qp, qp->attributes.dest_qp_num, key))
         return qp_is_reliable(qp) ? VERDICT_UNANSWERED : VERDICT_DONE;
     if (!target_takes_length(target, attempt->gather.length))
         return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
-    enum verdict verdict =
-        names_region ? use_region(attempt) : delivery_run(attempt, (struct arrival_facts){0});
+    enum verdict verdict = VERDICT_RELAY;
+    if (traits & (OP_INVALIDATES | OP_IS_FLUSH))
+        verdict = leave_to_owner(attempt);
+    else if (names_region)
+        verdict = use_region(attempt);
+    else
+        verdict = delivery_run(attempt, (struct arrival_facts){0});
     if (verdict == VERDICT_DONE)
         target->psn += packet_count(qp, attempt->gather.length);
     return verdict;

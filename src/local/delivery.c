@@ -64,7 +64,7 @@ static bool overlaps_unplaced(struct target *target, uint64_t address, uint64_t 
 static enum sight see_buffer(struct target *target, const struct ibv_sge *sge)
 {
     enum sight sight = target_see_region(target, sge->lkey);
-    if (sight == SIGHT_CLEAR && !region_allows(&target->region.facts, target->ring.pd,
+    if (sight == SIGHT_CLEAR && !region_allows(&target->region.facts, target->ring.pd, 0,
                                                IBV_ACCESS_LOCAL_WRITE, sge->addr, sge->length))
         return SIGHT_NO_SUCH_KEY;
     return sight;

@@ -20,7 +20,7 @@ static ALWAYS_INLINE const char *express_source(const struct qp *qp, const struc
     if (sge->lkey != source->key) {
         const struct region *region = region_find(sge->lkey);
         if (unlikely(!region || region->facts.pd != qp->pd ||
-                     __atomic_load_n(&region->facts.flags, __ATOMIC_RELAXED) & REGION_HOLED))
+                     __atomic_load_n(&region->facts.flags, __ATOMIC_RELAXED) & REGION_SPECIAL))
             return NULL;
         *source = (struct source_region){sge->lkey, region->facts.iova, region->facts.length,
                                          region->facts.address};

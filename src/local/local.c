@@ -88,7 +88,7 @@ static void fail(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status
 static NOINLINE bool run_in_full(struct qp *qp, struct target *target, const struct ibv_send_wr *wr,
                                  bool evicted)
 {
-    if (send_queue_check(&qp->sends, wr) != 0)
+    if (send_queue_check(&qp->sends, wr) != 0 || opcode_table[wr->opcode].traits & OP_IS_LOCAL)
         return false;
     struct attempt attempt; /* Too large to clear. */
     attempt.qp = qp;

@@ -51,11 +51,11 @@ static void describe(struct relay_record *record, const struct ibv_send_wr *wr)
     unsigned traits = opcode_table[wr->opcode].traits;
     record->opcode = wr->opcode;
     record->solicited = (wr->send_flags & IBV_SEND_SOLICITED) != 0;
-    record->immediate = traits & OP_HAS_IMMEDIATE ? wr->imm_data : 0;
+    record->immediate = traits & (OP_HAS_IMMEDIATE | OP_INVALIDATES | OP_IS_FLUSH) ? wr->imm_data : 0;
     record->iova = traits & OP_NAMES_REGION ? request_remote_address(wr) : 0;
     record->rkey = traits & OP_NAMES_REGION ? request_rkey(wr) : 0;
     record->compare_or_add = traits & OP_IS_ATOMIC ? wr->wr.atomic.compare_add : 0;
-    record->swap = traits & OP_IS_ATOMIC ? wr->wr.atomic.swap : 0;
+    record->swap = traits & (OP_IS_ATOMIC | OP_IS_FLUSH) ? wr->wr.atomic.swap : 0;
 }
 
 static void fill_batch(struct relay_client *relay, struct attempt *attempt)

@@ -3,6 +3,7 @@
 #include "base/direct_io.h"
 #include "core/harvest.h"
 #include "core/responder.h"
+#include "core/window.h"
 #include "roce/span.h"
 #include "rules/request.h"
 
@@ -64,6 +65,9 @@ static enum outcome claim(struct qp *qp, const struct relay_record *record)
 static enum outcome serve_send(struct relay_server *relay, struct qp *qp,
                                const struct relay_record *record)
 {
+    bool invalidates = opcode_table[record->opcode].traits & OP_INVALIDATES;
+    if (invalidates && !window_may_invalidate(qp, record->immediate))
+        return OUTCOME_ACCESS_ERROR;
     enum outcome outcome = claim(qp, record);
     if (outcome != OUTCOME_DONE)
         return outcome;
@@ -72,6 +76,9 @@ static enum outcome serve_send(struct relay_server *relay, struct qp *qp,
     outcome = responder_map_receive(qp, record->message_length, buffers, &count);
     if (outcome == OUTCOME_DONE && !copy_in(relay, record, buffers))
         outcome = OUTCOME_RECEIVE_BROKEN;
+    if (outcome == OUTCOME_DONE && invalidates && is_last_part(record) &&
+        !window_invalidate(qp, record->immediate))
+        return OUTCOME_ACCESS_ERROR;
     if (outcome != OUTCOME_DONE || is_last_part(record))
         complete(qp, record, outcome);
     return outcome;
@@ -96,12 +103,16 @@ static enum outcome serve_region(struct relay_server *relay, struct qp *qp,
     return OUTCOME_DONE;
 }
 
-static enum outcome serve_atomic(struct relay_server *relay, struct qp *qp,
+static enum outcome serve_word(struct relay_server *relay, struct qp *qp,
                                  const struct relay_record *record)
 {
     if (record->length != ATOMIC_SIZE)
         return OUTCOME_INVALID_REQUEST;
     uint64_t original = 0;
+    if (!(opcode_table[record->opcode].traits & OP_IS_ATOMIC)) {
+        memcpy(&original, relay->area->data + record->data_offset, ATOMIC_SIZE);
+        return responder_write_word(qp, record->rkey, record->iova, original);
+    }
     enum outcome outcome = responder_run_atomic(qp, record->opcode, record->rkey, record->iova,
                                                 record->compare_or_add, record->swap, &original);
     memcpy(relay->area->data + record->data_offset, &original, ATOMIC_SIZE);
@@ -117,8 +128,12 @@ static enum outcome serve_record(struct relay_server *relay, struct qp *qp,
         !range_holds(0, RELAY_DATA_SIZE, record.data_offset, record.length))
         return OUTCOME_INVALID_REQUEST;
     unsigned traits = opcode_table[record.opcode].traits;
-    if (traits & OP_IS_ATOMIC)
-        return serve_atomic(relay, qp, &record);
+    if (traits & OP_IS_LOCAL)
+        return OUTCOME_INVALID_REQUEST;
+    if (traits & OP_IS_FLUSH)
+        return responder_flush(qp, record.immediate, record.rkey, record.iova, record.swap);
+    if (traits & OP_IS_ONE_WORD)
+        return serve_word(relay, qp, &record);
     return (traits & OP_NAMES_REGION ? serve_region : serve_send)(relay, qp, &record);
 }
 

@@ -54,6 +54,7 @@ static bool read_connection(struct target *target, const struct qp *sender)
     if (!target->cq || !ring_open(&target->ring, segment, load_relaxed(&qp->queue_ref)))
         return false;
     target->cq_index = load_relaxed(&target->cq->index);
+    target->cq_keeps_times = load_relaxed(&target->cq->keeps_times);
     target->cq_bucket = load_relaxed(&qp->cq_bucket);
     target->pd = load_relaxed(&qp->pd);
     uint32_t mtu = load_relaxed(&qp->path_mtu);
@@ -95,8 +96,9 @@ static void map_region(struct target *target)
 {
     struct seen_region *region = &target->region;
     const struct region_facts *facts = &region->facts;
-    region->plain_access =
-        facts->pd == target->pd && !(facts->flags & REGION_HOLED) ? facts->flags : 0;
+    bool is_plain = facts->pd == target->pd && !(facts->flags & REGION_HOLED) &&
+                    (!facts->only_qpn || facts->only_qpn == target->qpn);
+    region->plain_access = is_plain ? facts->flags : 0;
     region->mapped_iova = region->mapped_length = 0;
     region->mapped = NULL;
 

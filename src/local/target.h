@@ -38,6 +38,7 @@ struct target {
     struct ring ring;
     struct shared_cq *cq;
     uint32_t cq_index, cq_bucket;
+    bool cq_keeps_times;
     uint32_t unplaced_from, unplaced_to; /* Positions where our payloads may still wait. */
 
     struct seen_region region;
@@ -157,6 +158,8 @@ static ALWAYS_INLINE void target_publish(struct target *target, uint32_t positio
     facts.qp_index = target->index;
     facts.incarnation = target->incarnation;
     facts.opcode = wr->opcode;
+    if (unlikely(target->cq_keeps_times))
+        ring_arrival(&target->ring, position)->time = clock_now();
     ring_publish(&target->ring, position, &facts);
     bool solicited = wr->send_flags & IBV_SEND_SOLICITED || facts.outcome != OUTCOME_DONE;
     target->news |= NEWS_ARRIVAL | (solicited ? NEWS_SOLICITED : 0);

@@ -52,6 +52,13 @@ static bool is_plain_name(const char *name)
     return !*name || strcmp(name, "[heap]") == 0 || strncmp(name, "[anon:", 6) == 0;
 }
 
+/* Anonymous shared memory and memfds appear as deleted files of the root folder. */
+static bool is_file_name(const char *name)
+{
+    return *name == '/' && strncmp(name, "/dev/zero", 9) != 0 && strncmp(name, "/memfd:", 7) != 0 &&
+           strncmp(name, "/SYSV", 5) != 0 && strncmp(name, "/anon_hugepage", 14) != 0;
+}
+
 static int query(struct mapping_reader *reader, uint64_t address, struct mapping *mapping)
 {
     char name[LINE_MAX_KEPT] = "";
@@ -73,6 +80,7 @@ static int query(struct mapping_reader *reader, uint64_t address, struct mapping
         .protection = (int)(answer.rights & (PROT_READ | PROT_WRITE | PROT_EXEC)),
         .is_shared = answer.rights & RIGHTS_SHARED,
         .is_plain = !answer.inode && is_plain_name(name),
+        .is_named_file = is_file_name(name),
     };
     return 0;
 }
@@ -117,7 +125,9 @@ static bool parse_line(char *text, struct mapping *mapping)
     unsigned minor = (unsigned)strtoul(text + 1, &text, 16);
     mapping->device = makedev(major, minor);
     mapping->inode = strtoull(text, &text, 10);
-    mapping->is_plain = !mapping->inode && is_plain_name(text + strspn(text, " "));
+    text += strspn(text, " ");
+    mapping->is_plain = !mapping->inode && is_plain_name(text);
+    mapping->is_named_file = is_file_name(text);
     return true;
 }
 
@@ -171,6 +181,32 @@ bool memory_allows(uint64_t start, uint64_t end, int protection)
         start = mapping.end;
     mappings_close(&reader);
     return start >= end;
+}
+
+bool memory_is_a_file(uint64_t start, uint64_t end)
+{
+    struct mapping_reader reader;
+    if (!mappings_open(&reader))
+        return false;
+    struct mapping mapping = {0};
+    while (start < end && mappings_next(&reader, start, &mapping) && mapping.start <= start &&
+           mapping.is_shared && mapping.is_named_file)
+        start = mapping.end;
+    mappings_close(&reader);
+    return start >= end;
+}
+
+bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing)
+{
+    int saved_errno = errno;
+    int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+    uint64_t start = align_down(address, page_size());
+    bool present = pages_advise(pointer_from(start), address + length - start, advice);
+    /* Kernels before 5.14 refuse the advice even for no pages. */
+    if (!present && errno == EINVAL && !pages_advise(NULL, 0, advice))
+        present = memory_allows(address, address + length, for_writing ? PROT_WRITE : PROT_READ);
+    errno = saved_errno;
+    return present;
 }
 
 unsigned thread_count(void)

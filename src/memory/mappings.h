@@ -11,6 +11,7 @@ struct mapping {
     int protection;
     bool is_shared;
     bool is_plain;        /* Anonymous, and neither the main stack nor one of the kernel's own. */
+    bool is_named_file;
     bool has_fork_advice; /* Known only to mappings_open_detailed. */
 };
 
@@ -32,6 +33,12 @@ bool mappings_next(struct mapping_reader *reader, uint64_t address, struct mappi
 
 /* Whether all of [start, end) is mapped with `protection`. */
 bool memory_allows(uint64_t start, uint64_t end, int protection);
+
+/* Whether all of it is shared mappings of files that have names. */
+bool memory_is_a_file(uint64_t start, uint64_t end);
+
+/* Makes the pages present. False where touching them would raise a signal. Keeps errno. */
+bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing);
 
 /* 0 if unknown. */
 unsigned thread_count(void);

@@ -7,10 +7,32 @@
 #include <stdbool.h>
 
 /* `granted` is the QP's access flags, and `needed` the opcode's. */
-static ALWAYS_INLINE bool request_is_allowed(unsigned granted, unsigned needed, uint64_t iova)
+static ALWAYS_INLINE bool request_is_allowed(unsigned granted, unsigned needed, bool is_one_word,
+                                             uint64_t iova)
 {
-    return (granted & needed) == needed &&
-           (needed != IBV_ACCESS_REMOTE_ATOMIC || iova % ATOMIC_SIZE == 0);
+    return (granted & needed) == needed && (!is_one_word || iova % ATOMIC_SIZE == 0);
+}
+
+/* A flush's placement types and selectivity level, as the FETH header holds them. */
+static inline uint32_t flush_header(unsigned types, unsigned level)
+{
+    return level << 4 | types;
+}
+
+static inline bool flush_is_valid(uint32_t header)
+{
+    return header & 0xf && !(header & ~flush_header(NEWER_FLUSH_GLOBAL | NEWER_FLUSH_PERSISTENT, NEWER_FLUSH_MR));
+}
+
+static inline bool flush_is_of_whole_region(uint32_t header)
+{
+    return header >> 4 == NEWER_FLUSH_MR;
+}
+
+static inline unsigned flush_access(uint32_t header)
+{
+    return (header & NEWER_FLUSH_GLOBAL ? NEWER_ACCESS_FLUSH_GLOBAL : 0) |
+           (header & NEWER_FLUSH_PERSISTENT ? NEWER_ACCESS_FLUSH_PERSISTENT : 0);
 }
 
 /* Returns the word's earlier value. */

@@ -67,6 +67,8 @@ enum region_flag {
     REGION_DEFERRABLE = 1 << 16, /* No region with remote access shares its memory. */
     REGION_FROZEN = 1 << 17,     /* Its pages are being moved: try again soon. */
     REGION_HOLED = 1 << 18,      /* Part of it was unmapped. */
+    REGION_WINDOW = 1 << 19,     /* For remote access only. */
+    REGION_NULL = 1 << 20,       /* Every address means its first byte. */
 };
 
 struct region_facts {
@@ -74,6 +76,7 @@ struct region_facts {
     uint32_t pd;
     uint32_t flags; /* enum ibv_access_flags and enum region_flag */
     uint32_t extent_index;
+    uint64_t only_qpn; /* The QP that a window of type 2 serves, or 0. */
     uint64_t iova, length;
     uint64_t address;                       /* Of the first byte, in the owner. */
     uint64_t extent_address, extent_length; /* Moved pages that overlap it, if any, */
@@ -123,7 +126,7 @@ struct shared_cq {
     /* enum cq_signal, and in the top half a count of events. Everyone changes it by atomic
      * read-modify-write, and reads it after a full barrier that follows their arrival. */
     _Atomic uint64_t signal;
-    _Atomic uint32_t index;
+    _Atomic uint32_t index, keeps_times;
     _Atomic uint32_t channel;   /* A serial number times 256 plus its share number, or 0. */
     _Atomic uint32_t forwarded; /* Events that visitors left to the owner to deliver. */
 
@@ -177,7 +180,7 @@ struct arrival_facts {
     uint8_t service_level;
 };
 
-#define ARRIVAL_PAYLOAD_SIZE 96U
+#define ARRIVAL_PAYLOAD_SIZE 88U
 
 /* Written by the visitor that holds the position. */
 struct shared_arrival {
@@ -185,6 +188,7 @@ struct shared_arrival {
     _Atomic uint32_t unplaced; /* The stamp again, until the owner has placed the payload. */
     struct arrival_facts facts;
     unsigned char payload[ARRIVAL_PAYLOAD_SIZE] __attribute__((aligned(32)));
+    uint64_t time; /* Only for a CQ that keeps times. */
 };
 
 _Static_assert(sizeof(struct shared_arrival) == (size_t)2 * CACHE_LINE, "two lines an arrival");

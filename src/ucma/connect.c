@@ -1,3 +1,4 @@
+#include "base/newer_verbs.h"
 #include "ucma/connect.h"
 
 #include "base/profile.h"
@@ -134,7 +135,7 @@ static void describe_init(const struct ucma_id *id, struct ib_uverbs_qp_attr *at
     } else if (id->state >= ID_CONNECTING) {
         attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
         if (id->responder_resources)
-            attributes->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+            attributes->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | NEWER_ACCESS_FLUSH_GLOBAL | NEWER_ACCESS_FLUSH_PERSISTENT;
     }
 }
 

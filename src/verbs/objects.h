@@ -2,7 +2,7 @@
  * point to, which the inline functions of verbs.h call. */
 #pragma once
 
-#include "core/context.h"
+#include "core/pd.h"
 
 #include <errno.h>
 

@@ -18,8 +18,14 @@ enum {
 };
 
 /* Placement types, which may be combined, and selectivity levels. */
-enum { NEWER_FLUSH_GLOBAL = 1 << 0, NEWER_FLUSH_PERSISTENT = 1 << 1 };
-enum { NEWER_FLUSH_RANGE, NEWER_FLUSH_MR };
+enum {
+    NEWER_FLUSH_GLOBAL = 1 << 0,
+    NEWER_FLUSH_PERSISTENT = 1 << 1
+};
+enum {
+    NEWER_FLUSH_RANGE,
+    NEWER_FLUSH_MR
+};
 
 /* In ibv_device_attr_ex.device_cap_flags_ex. */
 #define NEWER_DEVICE_FLUSH_GLOBAL (UINT64_C(1) << 38)

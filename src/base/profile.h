@@ -38,5 +38,6 @@
 #define MAX_RD_ATOMIC 16U
 #define MAX_MESSAGE_SIZE (UINT32_C(1) << 31)
 #define MAX_MR_SIZE (UINT64_C(1) << 47)
+#define MAX_DM_SIZE (UINT64_C(1) << 20)
 #define MAX_MTU_BYTES 4096U
 #define GID_TABLE_LENGTH 256U

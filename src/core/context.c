@@ -53,18 +53,22 @@ static void unregister_and_release(struct object *object)
     object->release(object);
 }
 
+/* Users are nearly always younger than what they use. */
+static struct object *youngest_unused(struct context *context)
+{
+    for (struct list *link = context->objects.previous; link != &context->objects;
+         link = link->previous)
+        if (!atomic_load(&container_of(link, struct object, link)->users))
+            return container_of(link, struct object, link);
+    return NULL;
+}
+
 void context_close(struct context *context)
 {
     if (!is_inherited(context)) {
         context->closing = true;
-        /* Users are nearly always younger than what they use. */
-        for (struct list *link = context->objects.previous; !list_is_empty(&context->objects);) {
-            struct list *older = link->previous;
-            struct object *object = container_of(link, struct object, link);
-            if (link != &context->objects && !atomic_load(&object->users))
-                unregister_and_release(object);
-            link = older;
-        }
+        for (struct object *object = NULL; (object = youngest_unused(context));)
+            unregister_and_release(object);
         async_events_discard(context, NULL);
         process_release();
     }

@@ -18,7 +18,14 @@ struct context {
     struct verbs_context verbs;
 };
 
+enum object_kind {
+    OBJECT_OTHER,
+    OBJECT_PD,
+    OBJECT_DM
+}; /* Those that are found by handle. */
+
 struct object {
+    enum object_kind kind;
     uint32_t epoch;
     _Atomic uint32_t users; /* Other objects that need this one. */
     int64_t unacknowledged; /* Events handed to the program. */
@@ -49,6 +56,11 @@ int object_destroy(struct object *object);
 static inline bool object_is_inherited(const struct object *object)
 {
     return object->epoch != process_epoch;
+}
+
+static inline bool object_belongs_to(const struct object *object, struct ibv_context *context)
+{
+    return !object_is_inherited(object) && object->context == context_of(context);
 }
 
 static inline void object_use(struct object *object)

@@ -25,6 +25,28 @@ static __attribute__((constructor)) void register_fork_handler(void)
     pthread_atfork(NULL, NULL, reset_lock);
 }
 
+void cq_sources_freeze(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void cq_sources_thaw(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+void cq_sources_lock_cqs(struct receive_queue *queue)
+{
+    list_for_each(link, &queue->sources)
+        cq_lock(container_of(link, struct source, queue_link)->cq);
+}
+
+void cq_sources_unlock_cqs(struct receive_queue *queue)
+{
+    list_for_each(link, &queue->sources)
+        cq_unlock(container_of(link, struct source, queue_link)->cq);
+}
+
 static bool add_buckets(struct cq *cq)
 {
     uint32_t count = cq->bucket_count ? 2 * cq->bucket_count : 2;

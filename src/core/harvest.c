@@ -62,7 +62,7 @@ static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct rec
         .wc.opcode = info->receive_completion,
         .wc.byte_len = facts->length,
         .wc.imm_data = facts->immediate,
-        .wc.qp_num = receiver->qpn,
+        .wc.qp_num = receiver->qpn ? receiver->qpn : facts->source_qpn,
         .wc.src_qp = facts->source_qpn,
         .wc.wc_flags = (info->traits & OP_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
                        (info->traits & OP_INVALIDATES ? IBV_WC_WITH_INV : 0) |

@@ -34,7 +34,8 @@ static bool has_own_receives(const struct qp *qp)
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
-    async_event_raise(&qp->object, &qp->ibv, type);
+    if (qp->ibv.qp_type != QPT_XRC_DOOR)
+        async_event_raise(&qp->object, &qp->ibv, type);
 }
 
 void qp_raise_established(struct qp *qp)
@@ -192,7 +193,7 @@ void qp_notice_fault(struct qp *qp)
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
 {
     /* An unreliable QP goes on receiving. */
-    bool breaks_qp = qp->ibv.qp_type == IBV_QPT_RC || load_acquire(&qp->shared->gate) != qp->gate;
+    bool breaks_qp = qp_is_reliable(qp) || load_acquire(&qp->shared->gate) != qp->gate;
     if (breaks_qp)
         begin_error(qp, OUTCOME_DONE);
     else
@@ -291,13 +292,27 @@ static NOINLINE int post_to_queue(struct qp *qp, struct ibv_send_wr *wr,
     return error;
 }
 
-int qp_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static ALWAYS_INLINE int post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-    spin_lock(&qp->lock);
     if (likely(qp->state == IBV_QPS_RTS && qp->sends.posted == qp->sends.finished &&
                load_relaxed(&qp->shared->gate) == qp->gate && qp->path->run_at_once))
         wr = qp->path->run_at_once(qp, wr);
-    int error = wr ? post_to_queue(qp, wr, bad_wr) : 0;
+    return wr ? post_to_queue(qp, wr, bad_wr) : 0;
+}
+
+int qp_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+    spin_lock(&qp->lock);
+    int error = post(qp, wr, bad_wr);
+    spin_unlock(&qp->lock);
+    return error;
+}
+
+int qp_post_all(struct qp *qp, struct ibv_send_wr *wr, uint32_t count)
+{
+    struct ibv_send_wr *bad_wr = NULL;
+    spin_lock(&qp->lock);
+    int error = count > send_queue_room(&qp->sends) ? ENOMEM : post(qp, wr, &bad_wr);
     spin_unlock(&qp->lock);
     return error;
 }
@@ -346,7 +361,8 @@ static void describe_to_peers(struct qp *qp, const struct source *source)
     struct shared_qp *shared = qp->shared;
     store_relaxed(&shared->type, qp->ibv.qp_type);
     store_relaxed(&shared->pd, qp->pd);
-    store_relaxed(&shared->queue_ref, heap_ref(qp->receives->ring.shared));
+    store_relaxed(&shared->domain, qp->domain);
+    store_relaxed(&shared->relay_holder, 0);
     store_relaxed(&shared->cq_ref, heap_ref(source->cq->shared));
     store_relaxed(&shared->cq_bucket, source->bucket);
     store_relaxed(&shared->mail, 0);
@@ -370,7 +386,8 @@ static int join(struct qp *qp)
     qp->gate = gate_make(next_incarnation(), 0, IBV_QPS_RESET);
     spin_lock(qp->receives->lock);
     qp->receiver->source = source;
-    qp->receiver->qpn = qp->ibv.qp_num;
+    qp->receiver->qpn = qp->ibv.qp_type == QPT_XRC_DOOR ? 0 : qp->ibv.qp_num;
+    store_relaxed(&qp->shared->queue_ref, heap_ref(qp->receives->ring.shared));
     qp->receiver->incarnation = gate_incarnation(qp->gate);
     store_relaxed(&qp->receiver->queue, qp->receives);
     spin_unlock(qp->receives->lock);

@@ -18,6 +18,8 @@ struct qp {
     struct receiver *receiver;
     struct cq *send_cq;
     uint32_t index, pd;
+    struct object *xrcd; /* With `domain`, for an XRC receive QP or door. */
+    uint64_t domain;
     struct timer timer; /* Calls the path's `progress`. */
 
     struct spinlock lock CACHE_ALIGNED; /* Guards the rest. Taken before any CQ's lock. */
@@ -45,12 +47,20 @@ static inline struct qp *qp_of(struct ibv_qp *ibv)
     return container_of(ibv, struct qp, ibv);
 }
 
+static inline bool qp_is_reliable(const struct qp *qp)
+{
+    return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+}
+
 /* For a zeroed QP with its public part filled in. Returns 0 or an errno value. */
 int qp_init(struct qp *qp, const struct ibv_qp_cap *capacity, bool signal_all);
 void qp_release(struct qp *qp);
 
 /* As ibv_post_send. */
 int qp_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+
+/* Posts all `count` requests, which are well formed, or none. */
+int qp_post_all(struct qp *qp, struct ibv_send_wr *wr, uint32_t count);
 
 /* The callers of the rest hold the lock, and are not inside a guard unless the function is inline.
  */
@@ -121,5 +131,6 @@ static inline uint32_t qp_qkey_for(const struct qp *qp, const struct ibv_send_wr
 static inline unsigned qp_remote_access(const struct qp *qp)
 {
     return qp->attributes.qp_access_flags &
-           (qp->attributes.max_dest_rd_atomic ? REMOTE_ACCESS | FLUSH_ACCESS : IBV_ACCESS_REMOTE_WRITE);
+           (qp->attributes.max_dest_rd_atomic ? REMOTE_ACCESS | FLUSH_ACCESS
+                                              : IBV_ACCESS_REMOTE_WRITE);
 }

@@ -7,9 +7,9 @@
 
 static bool values_are_valid(const struct qp *qp, const struct ibv_qp_attr *new, unsigned mask)
 {
-    const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS | IBV_ACCESS_MW_BIND |
-                            IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
-                            IBV_ACCESS_OPTIONAL_RANGE;
+    const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS |
+                            IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+                            IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
     return !(mask & IBV_QP_CUR_STATE && new->cur_qp_state != qp->state) &&
            !(mask & IBV_QP_PORT && new->port_num != DEVICE_PORT) &&
            !(mask & IBV_QP_PKEY_INDEX && new->pkey_index != 0) &&
@@ -60,7 +60,7 @@ static int open_path(struct qp *qp, const struct qp_path *path)
 
 static void open_receives(struct qp *qp)
 {
-    if (!qp->ibv.srq) {
+    if (!qp->ibv.srq && qp->ibv.qp_type < IBV_QPT_XRC_SEND) {
         spin_lock(qp->receives->lock);
         qp->receives->mode = QUEUE_OPEN;
         spin_unlock(qp->receives->lock);
@@ -88,6 +88,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
               const struct qp_path *(*choose_path)(const struct qp *qp))
 {
     qp_notice_fault(qp);
+    mask &= ~ignored_attributes(qp->ibv.qp_type);
     enum ibv_qp_state from = qp->state;
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attributes->qp_state : from;
     if (mask & IBV_QP_RATE_LIMIT)
@@ -125,4 +126,16 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
         return EINVAL;
     after_move(qp, from, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attributes->en_sqd_async_notify);
     return 0;
+}
+
+int qp_open_door(struct qp *qp, const struct qp_path *path)
+{
+    spin_lock(&qp->lock);
+    qp->attributes.qp_access_flags = REMOTE_ACCESS | FLUSH_ACCESS;
+    qp->attributes.max_dest_rd_atomic = MAX_RD_ATOMIC;
+    int error = open_path(qp, path);
+    if (!error)
+        qp_publish(qp, IBV_QPS_RTS);
+    spin_unlock(&qp->lock);
+    return error;
 }

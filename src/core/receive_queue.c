@@ -37,11 +37,16 @@ void receive_queue_renew(struct receive_queue *queue)
     spin_unlock(queue->lock);
 }
 
+uint32_t receive_queue_slots(uint32_t depth, bool has_many_senders)
+{
+    /* Held slots are stepped over, so in the worst case there must be room for as many again. */
+    return (uint32_t)next_power_of_two(max_u64(has_many_senders ? 2 * depth : 0, depth + SLACK));
+}
+
 bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd,
                         bool has_many_senders)
 {
-    /* Held slots are stepped over, so in the worst case there must be room for as many again. */
-    size_t slots = next_power_of_two(max_u64(has_many_senders ? 2 * depth : 0, depth + SLACK));
+    size_t slots = receive_queue_slots(depth, has_many_senders);
     queue->ring = (struct ring){.mask = (uint32_t)slots - 1,
                                 .max_sge = max_sge,
                                 .pd = pd,
@@ -64,18 +69,30 @@ bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t ma
     return false;
 }
 
-void receive_queue_release(struct receive_queue *queue)
+static void release_ring(struct receive_queue *queue, bool abandoned)
 {
     const struct ring *ring = &queue->ring;
     if (ring->has_many_senders)
         pages_punch(home.fd, ring_spill_offset(ring, &home, 0),
                     ((uint64_t)ring->mask + 1) * sizeof(*ring->arrivals) * SPILL_SCALE);
-    if (!load_relaxed(&queue->abandoned))
+    if (!abandoned)
         heap_free(ring->shared, ring_size(ring->mask, ring->max_sge));
     free(queue->wr_ids);
     free(queue->held);
     free(queue->skipped);
     free(queue->stragglers);
+}
+
+void receive_queue_release(struct receive_queue *queue)
+{
+    bool abandoned = load_relaxed(&queue->abandoned);
+    release_ring(queue, abandoned);
+    while (queue->predecessor) {
+        struct receive_queue *old = queue->predecessor;
+        queue->predecessor = old->predecessor;
+        release_ring(old, abandoned);
+        free(old);
+    }
 }
 
 static bool skip_if_held(struct receive_queue *queue, uint32_t position)
@@ -154,11 +171,11 @@ int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
     return error;
 }
 
-void receive_queue_repost(struct receive_queue *queue, uint32_t slot)
+void receive_queue_copy(struct receive_queue *to, const struct receive_queue *from, uint32_t slot)
 {
     struct scatter scatter;
-    ring_read(&queue->ring, slot, UINT64_MAX, &scatter);
-    append(queue, queue->wr_ids[slot], scatter.sges, scatter.count);
+    ring_read(&from->ring, slot, UINT64_MAX, &scatter);
+    append(to, from->wr_ids[slot], scatter.sges, scatter.count);
 }
 
 static void drop_all(struct receive_queue *queue, bool flush)
@@ -203,8 +220,8 @@ enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t posit
     for (unsigned i = 0; i < scatter.count && outcome == OUTCOME_DONE; i++) {
         const struct ibv_sge *sge = &scatter.sges[i];
         pieces[i].iov_len = sge->length;
-        pieces[i].iov_base =
-            region_map(sge->lkey, queue->ring.pd, 0, IBV_ACCESS_LOCAL_WRITE, sge->addr, sge->length);
+        pieces[i].iov_base = region_map(sge->lkey, queue->ring.pd, 0, IBV_ACCESS_LOCAL_WRITE,
+                                        sge->addr, sge->length);
         if (!pieces[i].iov_base)
             outcome = OUTCOME_RECEIVE_BROKEN;
     }

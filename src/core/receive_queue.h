@@ -46,25 +46,30 @@ struct receive_queue {
     struct spinlock own_lock;
     atomic_bool abandoned; /* An evicted visitor may still write to the ring. */
     struct list sources;
+    struct receive_queue *predecessor; /* Holds a ring that a resize left behind. */
 };
 
 /* A QP as an arrival names it. Changes under the lock of its queue. */
 struct receiver {
     _Atomic(struct receive_queue *) queue;
     struct source *source;
-    uint32_t qpn, incarnation;
+    uint32_t qpn; /* 0 for an XRC door: each arrival has its receive QP's as `source_qpn`. */
+    uint32_t incarnation;
 };
 
 struct srq {
     struct ibv_srq ibv;
     struct object object;
     struct receive_queue queue;
+    struct qp *door; /* For XRC: see QPT_XRC_DOOR. */
 };
 
 static inline struct srq *srq_of(struct ibv_srq *ibv)
 {
     return container_of(ibv, struct srq, ibv);
 }
+
+uint32_t receive_queue_slots(uint32_t depth, bool has_many_senders);
 
 /* For a zeroed queue. It starts closed, with its own lock. False if memory runs out. */
 bool receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd,
@@ -80,8 +85,14 @@ int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
 
 /* The callers of the rest hold the lock. */
 
-/* Posts a slot's receive again, at the end of the queue, after a claim came to nothing. */
-void receive_queue_repost(struct receive_queue *queue, uint32_t slot);
+/* Posts a slot's receive once more, without counting it. */
+void receive_queue_copy(struct receive_queue *to, const struct receive_queue *from, uint32_t slot);
+
+/* After a claim came to nothing. */
+static inline void receive_queue_repost(struct receive_queue *queue, uint32_t slot)
+{
+    receive_queue_copy(queue, queue, slot);
+}
 
 /* For a QP's own queue, once no sender can reach it. The first completes every receive, now and
  * from now on, as flushed. The second forgets them and closes the queue. */

@@ -75,15 +75,20 @@ enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey
 
 bool responder_claim(struct qp *qp)
 {
+    if (qp->has_claim)
+        return true;
+    /* A resize changes a shared queue's ring, but not under a claim. */
+    if (qp->ibv.srq)
+        spin_lock(qp->receives->lock);
     const struct ring *ring = &qp->receives->ring;
-    while (!qp->has_claim) {
-        if (!ring_find(ring, &qp->claim))
-            return false;
+    while (!qp->has_claim && ring_find(ring, &qp->claim))
         qp->has_claim = ring_claim(ring, qp->claim, segment_tag(&home));
-        if (qp->has_claim && ring_crossed_limit(ring, qp->claim))
-            qp_raise_srq_limit(qp);
-    }
-    return true;
+    bool crossed_limit = qp->has_claim && ring_crossed_limit(ring, qp->claim);
+    if (qp->ibv.srq)
+        spin_unlock(qp->receives->lock);
+    if (crossed_limit)
+        qp_raise_srq_limit(qp);
+    return qp->has_claim;
 }
 
 static void announce(struct qp *qp, unsigned news)
@@ -99,7 +104,7 @@ void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicit
 {
     facts->qp_index = qp->index;
     facts->incarnation = gate_incarnation(qp->gate);
-    if (qp->ibv.qp_type != IBV_QPT_UD)
+    if (qp->ibv.qp_type != IBV_QPT_UD && qp->ibv.qp_type != QPT_XRC_DOOR)
         facts->source_qpn = qp->attributes.dest_qp_num;
     if (load_relaxed(&qp->receiver->source->cq->shared->keeps_times))
         ring_arrival(&qp->receives->ring, qp->claim)->time = clock_now();

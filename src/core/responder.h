@@ -28,7 +28,7 @@ static inline enum outcome responder_map_receive(const struct qp *qp, uint64_t l
     return receive_queue_map(qp->receives, qp->claim, length, pieces, count);
 }
 
-/* Fills in the receiving QP. A sole sender's `source_qpn` is the QP's peer. */
+/* Fills in the receiving QP. A connected QP's `source_qpn` is its peer. */
 void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicited);
 
 /* Does nothing if no receive is held. */

@@ -121,16 +121,18 @@ static ALWAYS_INLINE void ring_publish(const struct ring *ring, uint32_t positio
                                        const struct arrival_facts *facts)
 {
     struct shared_arrival *arrival = ring_arrival(ring, position);
+    bool is_sole_sender = !ring->has_many_senders;
     arrival->facts = *facts;
     store_release(&arrival->stamp, position + 1);
-    if (!ring->has_many_senders)
+    if (is_sole_sender)
         store_relaxed(&ring->shared->next, position + 1);
 }
 
 /* Gives a claim back unused. True if that needs a cq_signal_arrival. */
 static inline bool ring_abandon(const struct ring *ring, uint32_t position)
 {
-    if (ring->has_many_senders)
-        ring_publish(ring, position, &(struct arrival_facts){.flags = ARRIVAL_ABANDONED});
-    return ring->has_many_senders;
+    if (!ring->has_many_senders)
+        return false;
+    ring_publish(ring, position, &(struct arrival_facts){.flags = ARRIVAL_ABANDONED});
+    return true;
 }

@@ -63,7 +63,7 @@ static bool may_bind_to(const struct region *parent, const struct qp *qp,
     return parent && region_allows(&parent->facts, qp->pd, 0, needed, info->addr, info->length);
 }
 
-static bool bind(const struct qp *qp, const struct ibv_send_wr *wr)
+static bool run_bind(const struct qp *qp, const struct ibv_send_wr *wr)
 {
     const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
     struct window *window = find(qp, wr->bind_mw.rkey);
@@ -119,7 +119,7 @@ enum ibv_wc_status window_run_request(const struct qp *qp, const struct ibv_send
 {
     pthread_mutex_lock(&lock);
     bool done =
-        wr->opcode == IBV_WR_BIND_MW ? bind(qp, wr) : invalidate(qp, wr->invalidate_rkey, false);
+        wr->opcode == IBV_WR_BIND_MW ? run_bind(qp, wr) : invalidate(qp, wr->invalidate_rkey, false);
     pthread_mutex_unlock(&lock);
     return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }

@@ -7,7 +7,7 @@
 enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome)
 {
     if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type))
-        target_report_fault(attempt->target, outcome);
+        target_report_fault(attempt->connection, outcome);
     attempt->status = outcome_requester_status(outcome);
     return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
 }
@@ -81,14 +81,13 @@ static enum verdict use_region(struct attempt *attempt)
     const struct opcode_info *info = &opcode_table[attempt->wr->opcode];
     uint64_t iova = request_remote_address(attempt->wr);
     uint64_t length = attempt->gather.length;
-    if (!request_is_allowed(target->access, info->remote_access, info->traits & OP_IS_ONE_WORD, iova))
-        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
     if (length) {
         enum sight sight = target_see_region(target, request_rkey(attempt->wr));
         if (sight == SIGHT_CHANGING)
             return VERDICT_BUSY;
         if (sight == SIGHT_NO_SUCH_KEY ||
-            !region_allows(&target->region.facts, target->pd, target->qpn, info->remote_access, iova, length))
+            !region_allows(&target->region.facts, target->pd, target->qpn, info->remote_access,
+                           iova, length))
             return attempt_refuse(attempt, OUTCOME_ACCESS_ERROR);
         uint32_t position = 0;
         if (info->traits & OP_TAKES_RECEIVE && !ring_find(&target->ring, &position))
@@ -113,18 +112,42 @@ static enum verdict leave_to_owner(struct attempt *attempt)
     return VERDICT_RELAY;
 }
 
+enum verdict attempt_connect(struct attempt *attempt, uint32_t key)
+{
+    const struct qp *qp = attempt->qp;
+    struct target *target = attempt->target;
+    struct target *connection = attempt->connection;
+    if (!target_admits(connection, qp, qp->attributes.dest_qp_num, target == connection ? key : 0))
+        return VERDICT_UNANSWERED;
+    if (target != connection &&
+        !(target_admits(target, qp, attempt->wr->qp_type.xrc.remote_srqn & PSN_MASK, key) &&
+          target->domain == connection->domain))
+        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
+    return VERDICT_DONE;
+}
+
+static bool connection_allows(const struct attempt *attempt)
+{
+    const struct ibv_send_wr *wr = attempt->wr;
+    const struct opcode_info *info = &opcode_table[wr->opcode];
+    unsigned access = info->traits & OP_IS_FLUSH ? flush_access(wr->imm_data) : info->remote_access;
+    return target_takes_length(attempt->connection, attempt->gather.length) &&
+           (!access ||
+            request_is_allowed(attempt->connection->access, access, info->traits & OP_IS_ONE_WORD,
+                               request_remote_address(wr)));
+}
+
 static enum verdict run_connected(struct attempt *attempt)
 {
-    struct target *target = attempt->target;
     const struct qp *qp = attempt->qp;
     unsigned traits = opcode_table[attempt->wr->opcode].traits;
     bool names_region = traits & OP_NAMES_REGION;
-    uint32_t key = names_region ? request_rkey(attempt->wr) : target->region.facts.key;
-    if (!target_admits(target, qp, qp->attributes.dest_qp_num, key))
-        return qp_is_reliable(qp) ? VERDICT_UNANSWERED : VERDICT_DONE;
-    if (!target_takes_length(target, attempt->gather.length))
+    enum verdict verdict = attempt_connect(
+        attempt, names_region ? request_rkey(attempt->wr) : attempt->target->region.facts.key);
+    if (verdict != VERDICT_DONE)
+        return qp_is_reliable(qp) ? verdict : VERDICT_DONE;
+    if (!connection_allows(attempt))
         return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
-    enum verdict verdict = VERDICT_RELAY;
     if (traits & (OP_INVALIDATES | OP_IS_FLUSH))
         verdict = leave_to_owner(attempt);
     else if (names_region)
@@ -132,7 +155,7 @@ static enum verdict run_connected(struct attempt *attempt)
     else
         verdict = delivery_run(attempt, (struct arrival_facts){0});
     if (verdict == VERDICT_DONE)
-        target->psn += packet_count(qp, attempt->gather.length);
+        attempt->connection->psn += packet_count(qp, attempt->gather.length);
     return verdict;
 }
 

@@ -16,7 +16,8 @@ enum verdict {
 
 struct attempt {
     struct qp *qp;
-    struct target *target;
+    struct target *target;     /* Where the memory and the receives are. */
+    struct target *connection; /* The QP that we are connected to: the same, except for XRC. */
     const struct ibv_send_wr *wr;
     bool is_last_try;          /* An unreliable request stops waiting for a receive. */
     enum ibv_wc_status status; /* For VERDICT_FAILED. */
@@ -26,17 +27,21 @@ struct attempt {
 /* Fills in the gather. Leaves the visit open. */
 enum verdict attempt_run(struct attempt *attempt);
 
+/* Begins the visits that a connected QP's request needs. VERDICT_DONE if they may go on. */
+enum verdict attempt_connect(struct attempt *attempt, uint32_t key);
+
+static inline void attempt_leave(struct attempt *attempt)
+{
+    target_leave(attempt->target);
+    target_leave(attempt->connection);
+}
+
 /* For the parts of local/attempt.c. */
 
 /* The responder turns the request down. */
 enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome);
 enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result result,
                               enum outcome fault);
-
-static inline bool qp_is_reliable(const struct qp *qp)
-{
-    return qp->ibv.qp_type == IBV_QPT_RC;
-}
 
 /* Packets that the two ends would cut differently are malformed to one of them. */
 static inline bool target_takes_length(const struct target *target, uint64_t length)

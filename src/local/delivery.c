@@ -19,11 +19,18 @@ struct plan {
 
 enum verdict delivery_not_ready(struct attempt *attempt, uint32_t position)
 {
+    struct target *target = attempt->target;
+    uint32_t successor = load_acquire(&target->ring.shared->successor);
+    if (successor) {
+        if (ring_open(&target->ring, &target->peer->segment, successor))
+            target->unplaced_from = target->unplaced_to;
+        return VERDICT_BUSY;
+    }
     if (qp_is_reliable(attempt->qp))
         return VERDICT_NOT_READY;
     /* Memory has no wire to pace a sender, so it gives a receiver that has fallen behind one chance
      * to catch up. A queue that has never had a message is not behind. */
-    _Atomic uint32_t *gave_up_at = &attempt->target->ring.shared->gave_up_at;
+    _Atomic uint32_t *gave_up_at = &target->ring.shared->gave_up_at;
     if (attempt->is_last_try)
         store_relaxed(gave_up_at, position);
     return load_relaxed(gave_up_at) == position ? VERDICT_DONE : VERDICT_NOT_READY;

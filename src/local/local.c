@@ -20,6 +20,7 @@
 
 struct link {
     struct target target;
+    struct target *connection; /* See struct attempt. */
     struct {
         enum verdict verdict; /* VERDICT_DONE for none. */
         uint32_t request;
@@ -27,6 +28,7 @@ struct link {
     } wait;
     struct relay_client client;
     struct relay_server server;
+    struct target xrc_connection;
 };
 
 static int open_link(struct qp *qp)
@@ -35,7 +37,10 @@ static int open_link(struct qp *qp)
     if (!link)
         return ENOMEM;
     *link = (struct link){0};
-    target_init(&link->target);
+    bool is_xrc = qp->ibv.qp_type == IBV_QPT_XRC_SEND;
+    target_init(&link->target, is_xrc ? QPT_XRC_DOOR : qp->ibv.qp_type);
+    target_init(&link->xrc_connection, IBV_QPT_XRC_RECV);
+    link->connection = is_xrc ? &link->xrc_connection : &link->target;
     qp->path_state = link;
     return 0;
 }
@@ -44,6 +49,7 @@ static void stop(struct qp *qp)
 {
     struct link *link = qp->path_state;
     target_leave(&link->target);
+    target_leave(link->connection);
     relay_client_close(&link->client);
 }
 
@@ -51,6 +57,7 @@ static void close_link(struct qp *qp)
 {
     struct link *link = qp->path_state;
     target_forget(&link->target);
+    target_forget(&link->xrc_connection);
     relay_server_close(&link->server);
     free(link);
 }
@@ -59,13 +66,13 @@ static void start_sending(struct qp *qp, enum ibv_qp_state from)
 {
     struct link *link = qp->path_state;
     if (from == IBV_QPS_RTR)
-        link->target.psn = qp->attributes.sq_psn;
+        link->connection->psn = qp->attributes.sq_psn;
 }
 
 static void query_psns(const struct qp *qp, struct ibv_qp_attr *attributes)
 {
     const struct link *link = qp->path_state;
-    attributes->sq_psn = link->target.psn & PSN_MASK;
+    attributes->sq_psn = link->connection->psn & PSN_MASK;
     if (qp_is_reliable(qp))
         attributes->rq_psn = load_relaxed(&qp->shared->expected_psn) & PSN_MASK;
 }
@@ -85,14 +92,15 @@ static void fail(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status
 }
 
 /* True if the request ended, well or badly. */
-static NOINLINE bool run_in_full(struct qp *qp, struct target *target, const struct ibv_send_wr *wr,
+static NOINLINE bool run_in_full(struct qp *qp, struct link *link, const struct ibv_send_wr *wr,
                                  bool evicted)
 {
     if (send_queue_check(&qp->sends, wr) != 0 || opcode_table[wr->opcode].traits & OP_IS_LOCAL)
         return false;
     struct attempt attempt; /* Too large to clear. */
     attempt.qp = qp;
-    attempt.target = target;
+    attempt.target = &link->target;
+    attempt.connection = link->connection;
     attempt.wr = wr;
     attempt.is_last_try = false;
     attempt.gather.length = 0;
@@ -110,22 +118,24 @@ static NOINLINE bool run_in_full(struct qp *qp, struct target *target, const str
 
 static struct ibv_send_wr *run_at_once(struct qp *qp, struct ibv_send_wr *wr)
 {
-    struct target *target = &((struct link *)qp->path_state)->target;
+    struct link *link = qp->path_state;
+    struct target *target = &link->target;
     while (wr) {
         bool evicted = false;
-        if (likely(target->gate != NO_GATE && qp->ibv.qp_type != IBV_QPT_UD)) {
+        if (likely(target->gate != NO_GATE && target->type < IBV_QPT_UD)) {
             if (wr->opcode == IBV_WR_RDMA_WRITE)
                 wr = express_writes(qp, target, wr, &evicted);
             else if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
                 wr = express_sends(qp, target, wr, &evicted);
         }
-        if (likely(!wr) || !run_in_full(qp, target, wr, evicted))
+        if (likely(!wr) || !run_in_full(qp, link, wr, evicted))
             break;
         wr = wr->next;
         if (qp->state != IBV_QPS_RTS)
             break;
     }
     target_leave(target);
+    target_leave(&link->xrc_connection);
     return wr;
 }
 
@@ -139,7 +149,8 @@ static uint64_t patience_for(const struct qp *qp, const struct link *link, enum 
     if (verdict == VERDICT_UNANSWERED && attributes->timeout)
         return (attributes->retry_cnt + 1) * ack_timeout(attributes->timeout);
     if (verdict == VERDICT_NOT_READY && attributes->rnr_retry != RNR_RETRY_FOR_EVER)
-        return max_u64(attributes->rnr_retry * rnr_delay(link->target.min_rnr_timer), RNR_GRACE);
+        return max_u64(attributes->rnr_retry * rnr_delay(link->connection->min_rnr_timer),
+                       RNR_GRACE);
     return NEVER;
 }
 
@@ -199,11 +210,12 @@ static void progress(struct qp *qp)
     struct attempt attempt;
     attempt.qp = qp;
     attempt.target = &link->target;
+    attempt.connection = link->connection;
     while ((attempt.wr = send_queue_next(&qp->sends))) {
         attempt.is_last_try = false;
         enum verdict verdict = step(link, &attempt);
         if (verdict > VERDICT_FAILED) {
-            target_leave(&link->target);
+            attempt_leave(&attempt);
             if (wait_more(qp, link, verdict))
                 break;
             verdict = give_up(link, &attempt, verdict);
@@ -211,7 +223,7 @@ static void progress(struct qp *qp)
         if (verdict == VERDICT_FAILED)
             fail(qp, send_queue_next(&qp->sends), attempt.status);
     }
-    target_leave(&link->target);
+    attempt_leave(&attempt);
 }
 
 const struct qp_path local_path = {

@@ -2,7 +2,9 @@
  *
  * Each incarnation of a connected QP has one area in its segment's file, which only its peer
  * writes to. The peer fills the area and advances `submitted`. The owner serves the batch and
- * advances `served`. Each sends the other mail, and checks what it reads. */
+ * advances `served`. Each sends the other mail, and checks what it reads.
+ *
+ * An XRC door has one area too. Its many requesters take turns, a request at a time. */
 #pragma once
 
 #include "shm/segment.h"
@@ -24,6 +26,7 @@ struct relay_record {
 struct relay_area {
     /* The peer; `submitted` last, with release. */
     _Atomic uint32_t submitted, count, collected;
+    _Atomic uint32_t requester_qpn, receiver_qpn; /* At a door. */
 
     /* The owner; `served` last, with release. `outcome` is that of the first record not done. */
     _Atomic uint32_t served CACHE_ALIGNED;

@@ -4,10 +4,39 @@
 
 #include <string.h>
 
+static void end_turn(struct relay_client *relay)
+{
+    if (relay->turn_of)
+        atomic_compare_exchange_strong(&relay->qp->relay_holder, &relay->turn_of, 0);
+    relay->turn_of = 0;
+}
+
+static bool holder_is_dead(uint32_t qpn)
+{
+    struct peer *peer = peer_get(qpn >> QPN_BLOCK_BITS);
+    if (peer)
+        peer_put(peer);
+    return !peer;
+}
+
+static bool take_turn(struct relay_client *relay, const struct qp *qp)
+{
+    uint32_t holder = atomic_load(&relay->qp->relay_holder);
+    if (holder != qp->ibv.qp_num &&
+        ((holder && !holder_is_dead(holder)) ||
+         !atomic_compare_exchange_strong(&relay->qp->relay_holder, &holder, qp->ibv.qp_num)))
+        return false;
+    relay->turn_of = qp->ibv.qp_num;
+    relay->sequence = load_relaxed(&relay->area->submitted);
+    return true;
+}
+
 void relay_client_close(struct relay_client *relay)
 {
     if (relay->area) {
-        store_release(&relay->area->collected, relay->sequence);
+        if (relay->count)
+            store_release(&relay->area->collected, relay->sequence);
+        end_turn(relay);
         pages_unmap(relay->area, sizeof(*relay->area));
         if (gate_incarnation(atomic_load(&relay->qp->gate)) != relay->incarnation)
             relay_area_free(&relay->peer->segment, relay->incarnation);
@@ -51,7 +80,8 @@ static void describe(struct relay_record *record, const struct ibv_send_wr *wr)
     unsigned traits = opcode_table[wr->opcode].traits;
     record->opcode = wr->opcode;
     record->solicited = (wr->send_flags & IBV_SEND_SOLICITED) != 0;
-    record->immediate = traits & (OP_HAS_IMMEDIATE | OP_INVALIDATES | OP_IS_FLUSH) ? wr->imm_data : 0;
+    record->immediate =
+        traits & (OP_HAS_IMMEDIATE | OP_INVALIDATES | OP_IS_FLUSH) ? wr->imm_data : 0;
     record->iova = traits & OP_NAMES_REGION ? request_remote_address(wr) : 0;
     record->rkey = traits & OP_NAMES_REGION ? request_rkey(wr) : 0;
     record->compare_or_add = traits & OP_IS_ATOMIC ? wr->wr.atomic.compare_add : 0;
@@ -63,14 +93,15 @@ static void fill_batch(struct relay_client *relay, struct attempt *attempt)
     const struct qp *qp = attempt->qp;
     struct gather *gather = &attempt->gather;
     uint32_t offset = relay->offset;
-    for (uint32_t used = 0; relay->count < RELAY_RECORDS && used < RELAY_DATA_SIZE; offset = 0) {
+    uint32_t most = relay->turn_of ? 1 : RELAY_RECORDS;
+    for (uint32_t used = 0; relay->count < most && used < RELAY_DATA_SIZE; offset = 0) {
         const struct ibv_send_wr *wr = send_queue_at(&qp->sends, qp->sends.finished + relay->count);
         if (!wr || (relay->count && wr->send_flags & IBV_SEND_FENCE))
             break;
         /* A request that is wrong fails when it has become the oldest. */
         attempt->status = request_gather(wr, qp->pd, qp->longest_message, gather);
         if (attempt->status != IBV_WC_SUCCESS ||
-            !target_takes_length(attempt->target, gather->length))
+            !target_takes_length(attempt->connection, gather->length))
             break;
         struct relay_record *record = &relay->area->records[relay->count++];
         uint32_t length = part_length(gather->length, offset, used);
@@ -87,37 +118,36 @@ static void fill_batch(struct relay_client *relay, struct attempt *attempt)
     }
 }
 
-static bool is_answering(struct attempt *attempt)
-{
-    return target_admits(attempt->target, attempt->qp, attempt->qp->attributes.dest_qp_num, 0);
-}
-
 /* Nothing more will come of the batch, and what is left of its message starts over. */
-static enum verdict give_up(struct relay_client *relay)
+static enum verdict give_up(struct relay_client *relay, enum verdict verdict)
 {
     relay_client_close(relay);
-    return VERDICT_UNANSWERED;
+    return verdict == VERDICT_DONE ? VERDICT_UNANSWERED : verdict;
 }
 
 enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt)
 {
     struct target *target = attempt->target;
-    if (!is_answering(attempt) || (relay->offset && !is_open_to(relay, target)))
-        return give_up(relay);
+    enum verdict verdict = attempt_connect(attempt, 0);
+    if (verdict != VERDICT_DONE || (relay->offset && !is_open_to(relay, target)))
+        return give_up(relay, verdict);
     store_release(&target->qp->relay_wanted, target->incarnation);
-    target_leave(target);
+    attempt_leave(attempt);
     if (!is_open_to(relay, target) && !open_area(relay, target)) {
         attempt->status = IBV_WC_GENERAL_ERR;
         return VERDICT_FAILED;
     }
-    /* Before a reset of our own, we may have left a batch there. */
-    if (load_acquire(&relay->area->served) != relay->sequence)
+    /* An earlier requester, or we before a reset, may have left a batch there. */
+    if ((target->type == QPT_XRC_DOOR && !take_turn(relay, attempt->qp)) ||
+        load_acquire(&relay->area->served) != relay->sequence)
         return VERDICT_BUSY;
 
     fill_batch(relay, attempt);
     if (!relay->count)
         return VERDICT_FAILED;
     store_relaxed(&relay->area->count, relay->count);
+    store_relaxed(&relay->area->requester_qpn, attempt->qp->ibv.qp_num);
+    store_relaxed(&relay->area->receiver_qpn, attempt->qp->attributes.dest_qp_num);
     store_release(&relay->area->submitted, ++relay->sequence);
     target_send_mail(target, 0);
     return VERDICT_RELAY;
@@ -127,7 +157,7 @@ static void finish_oldest(struct relay_client *relay, struct attempt *attempt, u
 {
     struct qp *qp = attempt->qp;
     relay->offset = 0;
-    attempt->target->psn += packet_count(qp, length);
+    attempt->connection->psn += packet_count(qp, length);
     qp_finish_request(qp, send_queue_next(&qp->sends), (uint32_t)length);
 }
 
@@ -161,6 +191,10 @@ static enum verdict take_refusal(struct relay_client *relay, struct attempt *att
     relay->offset = 0;
     if (outcome == OUTCOME_NOT_READY)
         return VERDICT_DONE; /* The next attempt finds that out for itself. */
+    /* A door never breaks, and cannot break the connection for us. */
+    if (attempt->target != attempt->connection &&
+        target_admits(attempt->connection, attempt->qp, attempt->qp->attributes.dest_qp_num, 0))
+        target_report_fault(attempt->connection, outcome);
     attempt->status = outcome_requester_status(outcome);
     if (qp_is_reliable(attempt->qp))
         return VERDICT_FAILED;
@@ -172,11 +206,12 @@ enum verdict relay_collect(struct relay_client *relay, struct attempt *attempt)
 {
     struct relay_area *area = relay->area;
     /* The owner gives its result before it shuts the gate, so the gate is read first. */
-    bool is_answered = is_answering(attempt) && is_open_to(relay, attempt->target);
+    bool is_answered = target_admits(attempt->target, attempt->qp, attempt->target->qpn, 0) &&
+                       is_open_to(relay, attempt->target);
     if (load_acquire(&area->served) != relay->sequence)
-        return is_answered ? VERDICT_RELAY : give_up(relay);
+        return is_answered ? VERDICT_RELAY : give_up(relay, VERDICT_UNANSWERED);
 
-    target_leave(attempt->target);
+    attempt_leave(attempt);
     uint32_t count = relay->count;
     uint32_t done = (uint32_t)min_u64(load_relaxed(&area->done), count);
     enum outcome outcome = load_relaxed(&area->outcome);
@@ -186,6 +221,9 @@ enum verdict relay_collect(struct relay_client *relay, struct attempt *attempt)
     if (!stored)
         return VERDICT_FAILED;
     enum verdict verdict = done < count ? take_refusal(relay, attempt, outcome) : VERDICT_DONE;
-    is_answering(attempt); /* Leaving this visit will record the new PSN. */
+    if (!relay->offset)
+        end_turn(relay);
+    /* Leaving this visit will record the new PSN. */
+    target_admits(attempt->connection, attempt->qp, attempt->qp->attributes.dest_qp_num, 0);
     return verdict;
 }

@@ -10,8 +10,9 @@ struct relay_client {
     struct shared_qp *qp;
     uint32_t incarnation;
     uint32_t sequence;
-    uint32_t count;  /* Records in flight. */
-    uint32_t offset; /* How much of the oldest request earlier batches have done. */
+    uint32_t turn_of; /* Our QP's number, while it has its turn at a door. */
+    uint32_t count;   /* Records in flight. */
+    uint32_t offset;  /* How much of the oldest request earlier batches have done. */
 };
 
 /* Submits the oldest stored request, and those after it that fit. VERDICT_RELAY if it went. */

@@ -9,6 +9,11 @@
 
 #include <string.h>
 
+static bool is_door(const struct qp *qp)
+{
+    return qp->ibv.qp_type == QPT_XRC_DOOR;
+}
+
 /* The kernel copies, as the program may have unmapped the memory behind our back. */
 static bool copy_in(const struct relay_server *relay, const struct relay_record *record,
                     const struct iovec *buffers)
@@ -40,10 +45,12 @@ static bool copy_out(const struct relay_server *relay, const struct relay_record
                            data + record->data_offset, record->length);
 }
 
-static void complete(struct qp *qp, const struct relay_record *record, enum outcome outcome)
+static void complete(const struct relay_server *relay, struct qp *qp,
+                     const struct relay_record *record, enum outcome outcome)
 {
     struct arrival_facts facts = {.length = record->message_length,
                                   .immediate = record->immediate,
+                                  .source_qpn = load_relaxed(&relay->area->receiver_qpn),
                                   .opcode = record->opcode,
                                   .outcome = outcome};
     responder_complete(qp, &facts, record->solicited);
@@ -80,7 +87,7 @@ static enum outcome serve_send(struct relay_server *relay, struct qp *qp,
         !window_invalidate(qp, record->immediate))
         return OUTCOME_ACCESS_ERROR;
     if (outcome != OUTCOME_DONE || is_last_part(record))
-        complete(qp, record, outcome);
+        complete(relay, qp, record, outcome);
     return outcome;
 }
 
@@ -99,12 +106,12 @@ static enum outcome serve_region(struct relay_server *relay, struct qp *qp,
                                          : copy_in(relay, record, &bytes)))
         return OUTCOME_ACCESS_ERROR;
     if (info->traits & OP_TAKES_RECEIVE && is_last_part(record))
-        complete(qp, record, OUTCOME_DONE);
+        complete(relay, qp, record, OUTCOME_DONE);
     return OUTCOME_DONE;
 }
 
 static enum outcome serve_word(struct relay_server *relay, struct qp *qp,
-                                 const struct relay_record *record)
+                               const struct relay_record *record)
 {
     if (record->length != ATOMIC_SIZE)
         return OUTCOME_INVALID_REQUEST;
@@ -122,8 +129,8 @@ static enum outcome serve_word(struct relay_server *relay, struct qp *qp,
 static enum outcome serve_record(struct relay_server *relay, struct qp *qp,
                                  struct relay_record record)
 {
-    if (record.opcode >= OPCODE_COUNT ||
-        !(opcode_table[record.opcode].qp_types & qp->sends.type_bit) ||
+    unsigned type_bit = is_door(qp) ? 1U << IBV_QPT_XRC_SEND : qp->sends.type_bit;
+    if (record.opcode >= OPCODE_COUNT || !(opcode_table[record.opcode].qp_types & type_bit) ||
         !range_holds(0, record.message_length, record.offset, record.length) ||
         !range_holds(0, RELAY_DATA_SIZE, record.data_offset, record.length))
         return OUTCOME_INVALID_REQUEST;
@@ -137,10 +144,12 @@ static enum outcome serve_record(struct relay_server *relay, struct qp *qp,
     return (traits & OP_NAMES_REGION ? serve_region : serve_send)(relay, qp, &record);
 }
 
-static void tell_requester(struct relay_server *relay, const struct qp *qp)
+static void tell_requester(struct relay_server *relay, uint32_t qpn)
 {
-    uint32_t qpn = qp->attributes.dest_qp_num;
-    if (!relay->requester) {
+    if (!relay->requester || relay->requester_qpn != qpn) {
+        if (relay->requester)
+            peer_put(relay->requester);
+        relay->requester_qpn = qpn;
         relay->requester = peer_get(qpn >> QPN_BLOCK_BITS);
         if (!relay->requester)
             return;
@@ -186,11 +195,13 @@ void relay_serve(struct relay_server *relay, struct qp *qp)
         done++;
     store_relaxed(&area->done, done);
     store_relaxed(&area->outcome, outcome);
+    uint32_t requester =
+        is_door(qp) ? load_relaxed(&area->requester_qpn) : qp->attributes.dest_qp_num;
     store_release(&area->served, relay->sequence);
-    tell_requester(relay, qp);
+    tell_requester(relay, requester);
     if (outcome != OUTCOME_DONE)
         responder_release(qp);
-    if (outcome_breaks_responder(outcome, qp->ibv.qp_type))
+    if (outcome_breaks_responder(outcome, qp->ibv.qp_type) && !is_door(qp))
         qp_enter_error(qp, outcome);
 }
 

@@ -10,7 +10,7 @@ struct relay_server {
     uint32_t incarnation;
     uint32_t sequence;
     struct peer *requester;
-    uint32_t requester_index;
+    uint32_t requester_qpn, requester_index;
 };
 
 /* Serves the waiting batch, if there is one. The QP may be in the error state afterwards. */

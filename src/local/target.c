@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-void target_init(struct target *target)
+void target_init(struct target *target, enum ibv_qp_type type)
 {
-    *target = (struct target){.gate = NO_GATE};
+    *target = (struct target){.type = type, .gate = NO_GATE};
 }
 
 void target_forget(struct target *target)
@@ -45,10 +45,11 @@ static bool read_connection(struct target *target, const struct qp *sender)
 {
     struct shared_qp *qp = target->qp;
     struct segment *segment = &target->peer->segment;
-    enum ibv_qp_type type = sender->ibv.qp_type;
-    if (load_relaxed(&qp->type) != type ||
-        (type != IBV_QPT_UD && load_relaxed(&qp->peer_qpn) != sender->ibv.qp_num) ||
-        (type == IBV_QPT_RC && load_relaxed(&qp->expected_psn) != (target->psn & PSN_MASK)))
+    bool is_connected = target->type != IBV_QPT_UD && target->type != QPT_XRC_DOOR;
+    if (load_relaxed(&qp->type) != target->type ||
+        (is_connected && load_relaxed(&qp->peer_qpn) != sender->ibv.qp_num) ||
+        (target_counts_packets(target) &&
+         load_relaxed(&qp->expected_psn) != (target->psn & PSN_MASK)))
         return false;
     target->cq = segment_at(segment, load_relaxed(&qp->cq_ref), sizeof(*target->cq));
     if (!target->cq || !ring_open(&target->ring, segment, load_relaxed(&qp->queue_ref)))
@@ -57,8 +58,9 @@ static bool read_connection(struct target *target, const struct qp *sender)
     target->cq_keeps_times = load_relaxed(&target->cq->keeps_times);
     target->cq_bucket = load_relaxed(&qp->cq_bucket);
     target->pd = load_relaxed(&qp->pd);
+    target->domain = load_relaxed(&qp->domain);
     uint32_t mtu = load_relaxed(&qp->path_mtu);
-    target->mtus_differ = type != IBV_QPT_UD && mtu != sender->attributes.path_mtu;
+    target->mtus_differ = is_connected && mtu != sender->attributes.path_mtu;
     target->agreed_packet = mtu_bytes(min_u64(mtu, sender->attributes.path_mtu));
     target->unplaced_from = target->unplaced_to = 0;
     target->region.facts.key = 0;

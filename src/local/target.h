@@ -23,6 +23,7 @@ struct seen_region {
 };
 
 struct target {
+    enum ibv_qp_type type; /* What it must be. */
     struct peer *peer;
     struct shared_qp *qp;
     uint32_t qpn, index;
@@ -33,6 +34,7 @@ struct target {
 
     uint64_t gate; /* The rest holds while the shared gate equals this. */
     uint32_t incarnation, pd, access, qkey, min_rnr_timer;
+    uint64_t domain;
     uint32_t agreed_packet; /* The longest message that is one packet to both ends. */
     bool mtus_differ;
     struct ring ring;
@@ -50,7 +52,7 @@ enum sight {
     SIGHT_CHANGING, /* Leave, and try again. */
 };
 
-void target_init(struct target *target);
+void target_init(struct target *target, enum ibv_qp_type type);
 void target_forget(struct target *target);
 
 bool target_resolve(struct target *target, const struct qp *sender, uint32_t qpn);
@@ -63,6 +65,11 @@ void target_ask_for_audit(struct target *target);
 
 /* Moves the target QP to the error state, as its own adapter would. */
 void target_report_fault(struct target *target, enum outcome outcome);
+
+static ALWAYS_INLINE bool target_counts_packets(const struct target *target)
+{
+    return target->type == IBV_QPT_RC || target->type == IBV_QPT_XRC_RECV;
+}
 
 static ALWAYS_INLINE bool target_is_current(const struct target *target)
 {
@@ -100,7 +107,7 @@ static ALWAYS_INLINE void target_leave(struct target *target)
     if (!target->inside)
         return;
     target_tell_news(target);
-    if (likely(target->gate != NO_GATE))
+    if (likely(target->gate != NO_GATE && target_counts_packets(target)))
         store_relaxed(&target->qp->expected_psn, target->psn & 0xffffff);
     guard_leave(&target->guard);
     target->inside = false;
@@ -154,7 +161,8 @@ static ALWAYS_INLINE void target_publish(struct target *target, uint32_t positio
                                          struct arrival_facts facts)
 {
     facts.immediate = opcode_table[wr->opcode].traits & OP_HAS_IMMEDIATE ? wr->imm_data : 0;
-    facts.source_qpn = sender->ibv.qp_num;
+    facts.source_qpn =
+        target->type == QPT_XRC_DOOR ? sender->attributes.dest_qp_num : sender->ibv.qp_num;
     facts.qp_index = target->index;
     facts.incarnation = target->incarnation;
     facts.opcode = wr->opcode;

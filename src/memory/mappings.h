@@ -10,7 +10,7 @@ struct mapping {
     uint64_t offset, inode, device;
     int protection;
     bool is_shared;
-    bool is_plain;        /* Anonymous, and neither the main stack nor one of the kernel's own. */
+    bool is_plain; /* Anonymous, and neither the main stack nor one of the kernel's own. */
     bool is_named_file;
     bool has_fork_advice; /* Known only to mappings_open_detailed. */
 };

@@ -31,6 +31,10 @@ struct opcode_info {
 #define ATOMIC_SIZE 8U
 #define GRH_SIZE 40U
 
+/* An XRC SRQ is reached through a QP of this type, which has its number and which the program never
+ * sees. Any requester may use it that a receive QP of the same domain has let in. */
+#define QPT_XRC_DOOR ((enum ibv_qp_type)(IBV_QPT_XRC_RECV + 1))
+
 #define ON_RELIABLE (1U << IBV_QPT_RC | 1U << IBV_QPT_XRC_SEND)
 #define ON_CONNECTED (ON_RELIABLE | 1U << IBV_QPT_UC)
 #define ON_ALL (ON_CONNECTED | 1U << IBV_QPT_UD)

@@ -10,7 +10,7 @@ enum outcome {
     OUTCOME_INVALID_REQUEST, /* The QP does not allow it, or it is malformed. */
     OUTCOME_ACCESS_ERROR,    /* The key, the range or the region's rights are wrong. */
     OUTCOME_RECEIVE_TOO_SHORT,
-    OUTCOME_RECEIVE_BROKEN, /* The receive names memory that it may not write. */
+    OUTCOME_RECEIVE_BROKEN,   /* The receive names memory that it may not write. */
     OUTCOME_OPERATION_FAILED, /* The request is right, but could not be carried out. */
     OUTCOME_COUNT,
 };

@@ -21,7 +21,8 @@ static inline uint32_t flush_header(unsigned types, unsigned level)
 
 static inline bool flush_is_valid(uint32_t header)
 {
-    return header & 0xf && !(header & ~flush_header(NEWER_FLUSH_GLOBAL | NEWER_FLUSH_PERSISTENT, NEWER_FLUSH_MR));
+    return header & 0xf &&
+           !(header & ~flush_header(NEWER_FLUSH_GLOBAL | NEWER_FLUSH_PERSISTENT, NEWER_FLUSH_MR));
 }
 
 static inline bool flush_is_of_whole_region(uint32_t header)

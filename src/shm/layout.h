@@ -105,11 +105,13 @@ struct shared_qp {
     _Atomic uint64_t gate;
     _Atomic uint32_t type, pd, access, path_mtu, min_rnr_timer, qkey, peer_qpn;
     _Atomic uint32_t queue_ref, cq_ref, cq_bucket;
+    _Atomic uint64_t domain; /* For XRC. */
 
     /* Written by visitors. */
     _Atomic uint32_t expected_psn CACHE_ALIGNED;
     _Atomic uint32_t mail;         /* enum qp_mail; the owner takes it by exchange. */
     _Atomic uint32_t relay_wanted; /* The incarnation whose relay area is in use. */
+    _Atomic uint32_t relay_holder; /* At an XRC door, the QP that has its turn at that area. */
 };
 
 enum cq_signal {
@@ -140,12 +142,15 @@ struct shared_cq {
  * uses slot n & mask of both. */
 struct shared_queue {
     _Atomic uint32_t mask, max_sge, pd, has_many_senders; /* Constant. */
-    _Atomic uint32_t limit; /* The owner arms it; the visitor that crosses it clears it. */
+    _Atomic uint32_t limit;     /* The owner arms it; the visitor that crosses it clears it. */
+    _Atomic uint32_t successor; /* The owner, with release: where the receives have moved to. */
 
     /* Visitors. With many senders `next` is only a hint. */
     _Atomic uint32_t next CACHE_ALIGNED;
     _Atomic uint32_t gave_up_at; /* Unreliable senders do not wait for this position. */
 } __attribute__((aligned(2 * CACHE_LINE)));
+
+#define SUCCESSOR_COMING 1U /* No ref, but the receives are on their way. */
 
 enum receive_tag {
     RECEIVE_POSTED = 1,

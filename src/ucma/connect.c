@@ -1,5 +1,5 @@
-#include "base/newer_verbs.h"
 #include "ucma/connect.h"
+#include "base/newer_verbs.h"
 
 #include "base/profile.h"
 #include "ucma/address.h"
@@ -135,7 +135,9 @@ static void describe_init(const struct ucma_id *id, struct ib_uverbs_qp_attr *at
     } else if (id->state >= ID_CONNECTING) {
         attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
         if (id->responder_resources)
-            attributes->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | NEWER_ACCESS_FLUSH_GLOBAL | NEWER_ACCESS_FLUSH_PERSISTENT;
+            attributes->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+                                           NEWER_ACCESS_FLUSH_GLOBAL |
+                                           NEWER_ACCESS_FLUSH_PERSISTENT;
     }
 }
 

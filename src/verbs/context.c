@@ -23,10 +23,28 @@ static void fill_operations(struct verbs_context *verbs)
     verbs->sz = sizeof(*verbs);
     verbs->query_port = device_query_port;
     verbs->query_device_ex = device_query_ex;
+    verbs->query_rt_values = verbs_query_rt_values;
+    verbs->create_cq_ex = verbs_create_cq_ex;
+    verbs->create_qp_ex = verbs_create_qp_ex;
+    verbs->create_srq_ex = verbs_create_srq_ex;
+    verbs->get_srq_num = verbs_get_srq_num;
+    verbs->open_xrcd = verbs_open_xrcd;
+    verbs->close_xrcd = verbs_close_xrcd;
+    verbs->alloc_null_mr = verbs_alloc_null_mr;
+    verbs->advise_mr = verbs_advise_mr;
+    verbs->alloc_dm = verbs_alloc_dm;
+    verbs->free_dm = verbs_free_dm;
+    verbs->reg_dm_mr = verbs_reg_dm_mr;
+    verbs->alloc_parent_domain = verbs_alloc_parent_domain;
+    verbs->alloc_td = verbs_alloc_td;
+    verbs->dealloc_td = verbs_dealloc_td;
     verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
     verbs->context.ops = (struct ibv_context_ops){
         ._compat_query_device = ibv_query_device,
         ._compat_query_port = (ibv_query_port),
+        .alloc_mw = verbs_alloc_mw,
+        .bind_mw = verbs_bind_mw,
+        .dealloc_mw = verbs_dealloc_mw,
         .poll_cq = verbs_poll_cq,
         .req_notify_cq = verbs_req_notify_cq,
         .post_send = verbs_post_send,
@@ -42,15 +60,16 @@ NONIC_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
     struct context *context = calloc(1, sizeof(*context));
     if (!context)
         return NULL;
+    struct ibv_context *ibv = &context->verbs.context;
     int error = context_open(context);
+    if (!error && (error = context_add_descriptor(ibv)) != 0)
+        context_close(context);
     if (error) {
         free(context);
         return fail_null(error);
     }
-    struct ibv_context *ibv = &context->verbs.context;
     fill_operations(&context->verbs);
     ibv->device = device;
-    ibv->cmd_fd = -1;
     ibv->num_comp_vectors = COMPLETION_VECTORS;
     pthread_mutex_init(&ibv->mutex, NULL);
     return ibv;
@@ -58,6 +77,8 @@ NONIC_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 NONIC_EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
+    if (!context_drop_descriptor(ibv))
+        return 0;
     context_close(context_of(ibv));
     free(context_of(ibv));
     return 0;

@@ -7,6 +7,9 @@
 
 #include <stdlib.h>
 
+#define TIME_FLAGS \
+    (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
 static void release_channel(struct object *object)
 {
     struct channel *channel = container_of(object, struct channel, object);
@@ -38,30 +41,71 @@ static void release_cq(struct object *object)
 {
     struct cq *cq = container_of(object, struct cq, object);
     cq_release(cq);
+    if (cq->parent_domain)
+        object_unuse(&cq->parent_domain->object);
     free(cq);
+}
+
+static int check(struct ibv_context *context, const struct ibv_cq_init_attr_ex *wanted,
+                 uint32_t flags)
+{
+    const uint32_t known_flags =
+        IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    if (wanted->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIME_FLAGS) || flags & ~known_flags)
+        return EOPNOTSUPP;
+    if (wanted->cqe < 1 || wanted->cqe > MAX_CQE || wanted->comp_vector >= COMPLETION_VECTORS ||
+        wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
+        (wanted->channel && !object_belongs_to(&channel_of(wanted->channel)->object, context)))
+        return EINVAL;
+    if (wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+        !(wanted->parent_domain && pd_of(wanted->parent_domain)->parent.pd &&
+          wanted->parent_domain->context == context))
+        return EINVAL;
+    return 0;
+}
+
+struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context,
+                                     struct ibv_cq_init_attr_ex *wanted)
+{
+    uint32_t flags = wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? wanted->flags : 0;
+    int error = check(context, wanted, flags);
+    struct cq *cq = error ? fail_null(error) : object_allocate(context, sizeof(*cq));
+    if (!cq)
+        return NULL;
+    cq->ibv.context = context;
+    cq->ibv.channel = wanted->channel;
+    cq->ibv.cq_context = wanted->cq_context;
+    cq->ignores_overflow = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    if (wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+        cq->parent_domain = pd_of(wanted->parent_domain);
+    error = cq_init(cq, wanted->cqe, wanted->channel ? channel_of(wanted->channel) : NULL,
+                    wanted->wc_flags & TIME_FLAGS);
+    if (error) {
+        free(cq);
+        return fail_null(error);
+    }
+    cq->ibv.handle = cq->index;
+    cq_cursor_init(&cq->extended);
+    if (cq->parent_domain)
+        object_use(&cq->parent_domain->object);
+    object_register(&cq->object, context, release_cq);
+    return &cq->extended;
 }
 
 NONIC_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries,
                                           void *cq_context, struct ibv_comp_channel *channel,
                                           int vector)
 {
-    if (entries < 1 || (unsigned)entries > MAX_CQE || (unsigned)vector >= COMPLETION_VECTORS ||
-        (channel && object_is_inherited(&channel_of(channel)->object)))
-        return fail_null(EINVAL);
-    struct cq *cq = object_allocate(context, sizeof(*cq));
-    if (!cq)
-        return NULL;
-    cq->ibv.context = context;
-    cq->ibv.channel = channel;
-    cq->ibv.cq_context = cq_context;
-    int error = cq_init(cq, (uint32_t)entries, channel ? channel_of(channel) : NULL);
-    if (error) {
-        free(cq);
-        return fail_null(error);
-    }
-    cq->ibv.handle = cq->index;
-    object_register(&cq->object, context, release_cq);
-    return &cq->ibv;
+    struct ibv_cq_init_attr_ex wanted = {(uint32_t)entries, cq_context, channel, (uint32_t)vector,
+                                         .comp_mask = 0};
+    return ibv_cq_ex_to_cq(verbs_create_cq_ex(context, &wanted));
+}
+
+NONIC_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
+{
+    if (entries < 1 || (unsigned)entries > MAX_CQE || object_is_inherited(&cq_of(ibv)->object))
+        return with_errno(EINVAL);
+    return with_errno(cq_resize(cq_of(ibv), (uint32_t)entries));
 }
 
 NONIC_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
@@ -69,14 +113,19 @@ NONIC_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
     return with_errno(object_destroy(&cq_of(ibv)->object));
 }
 
-int verbs_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+int verbs_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
-    if (unlikely(object_is_inherited(&cq_of(ibv)->object)))
+    if (unlikely(object_is_inherited(&cq->object)))
         return -EINVAL;
     qp_table_poll_mail();
     if (unlikely(wire_is_in_use()))
-        return wire_poll(cq_of(ibv), count, wcs);
-    return cq_poll(cq_of(ibv), count, wcs);
+        return wire_poll(cq, count, wcs, last_time);
+    return cq_poll(cq, count, wcs, last_time);
+}
+
+int verbs_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+    return verbs_poll(cq_of(ibv), count, wcs, NULL);
 }
 
 int verbs_req_notify_cq(struct ibv_cq *ibv, int solicited_only)

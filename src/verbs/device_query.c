@@ -1,6 +1,7 @@
 /* The attributes of the device and its port, and the port's GID and P_Key tables. */
 #include "base/compiler.h"
 #include "base/gid_table.h"
+#include "base/newer_verbs.h"
 #include "rules/timing.h"
 #include "verbs/device.h"
 #include "verbs/newer_abi.h"
@@ -35,8 +36,9 @@ NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device
         .max_mr_size = MAX_MR_SIZE,
         .page_size_cap = (uint64_t)getpagesize(),
         .vendor_id = DEVICE_VENDOR_ID,
-        .device_cap_flags =
-            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_CURR_QP_STATE_MOD,
+        .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID |
+                            IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC |
+                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
         .max_qp = MAX_QP,
         .max_qp_wr = MAX_QP_WR,
         .max_sge = MAX_SGE,
@@ -44,6 +46,7 @@ NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device
         .max_cq = MAX_CQ,
         .max_cqe = MAX_CQE,
         .max_mr = MAX_MR,
+        .max_mw = MAX_MR,
         .max_pd = MAX_PD,
         .max_qp_rd_atom = MAX_RD_ATOMIC,
         .max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
@@ -67,7 +70,19 @@ int device_query_ex(struct ibv_context *context, const struct ibv_query_device_e
         return fail(EINVAL, EINVAL);
     struct ibv_device_attr_ex ours = {0};
     ibv_query_device(context, &ours.orig_attr);
-    ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+    ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags | NEWER_DEVICE_FLUSH_GLOBAL |
+                               NEWER_DEVICE_FLUSH_PERSISTENT | NEWER_DEVICE_ATOMIC_WRITE;
+    const uint32_t messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV;
+    const uint32_t everything = messages | IBV_ODP_SUPPORT_SRQ_RECV | IBV_ODP_SUPPORT_WRITE |
+                                IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |
+                                NEWER_ODP_SUPPORT_FLUSH | NEWER_ODP_SUPPORT_ATOMIC_WRITE;
+    ours.odp_caps = (struct ibv_odp_caps){
+        IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+        {everything, messages | IBV_ODP_SUPPORT_WRITE, messages | IBV_ODP_SUPPORT_SRQ_RECV}};
+    ours.xrc_odp_caps = everything;
+    ours.completion_timestamp_mask = UINT64_MAX;
+    ours.hca_core_clock = SECOND / 1000; /* In kHz. */
+    ours.max_dm_size = MAX_DM_SIZE;
     ours.phys_port_cnt_ex = ours.orig_attr.phys_port_cnt;
     copy_sized(attributes, size, &ours, sizeof(ours));
     return 0;

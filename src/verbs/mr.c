@@ -1,46 +1,70 @@
 /* Memory regions. */
-#include "core/region.h"
-#include "verbs/objects.h"
+#include "verbs/mr.h"
+
+#include "core/null_memory.h"
+#include "memory/mappings.h"
 
 #include <stdlib.h>
 
-#define SUPPORTED_ACCESS                                                                   \
-    (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | \
-     IBV_ACCESS_MW_BIND)
-
-struct mr {
-    struct ibv_mr ibv;
-    struct object object;
-    struct region *region;
-};
+#define KNOWN_ACCESS                                                                 \
+    (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS | IBV_ACCESS_ZERO_BASED | \
+     IBV_ACCESS_HUGETLB | IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND)
 
 static void release(struct object *object)
 {
     struct mr *mr = container_of(object, struct mr, object);
-    region_deregister(mr->region);
+    region_unbind(mr->region);
+    region_destroy(mr->region);
+    if (mr->memory)
+        object_unuse(mr->memory);
     object_unuse(&pd_of(mr->ibv.pd)->object);
     free(mr);
 }
 
-static int check(const struct region_facts *wanted)
+static bool is_whole_address_space(const struct region_facts *wanted)
 {
-    if (wanted->flags & ~SUPPORTED_ACCESS)
-        return wanted->flags & ~(SUPPORTED_ACCESS | IBV_ACCESS_ON_DEMAND) ? EINVAL : EOPNOTSUPP;
-    if (wanted->flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
-        !(wanted->flags & IBV_ACCESS_LOCAL_WRITE))
-        return EINVAL;
-    /* An adapter translates whole pages. */
-    if (!wanted->length || wanted->length > MAX_MR_SIZE ||
-        wanted->address + wanted->length < wanted->address ||
-        wanted->iova + wanted->length - 1 < wanted->iova ||
-        (!(wanted->flags & IBV_ACCESS_ZERO_BASED) &&
-         (wanted->iova ^ wanted->address) % page_size()))
-        return EINVAL;
-    return 0;
+    return wanted->flags & IBV_ACCESS_ON_DEMAND && wanted->length == SIZE_MAX && !wanted->address &&
+           !wanted->iova;
 }
 
-NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
-                                             uint64_t iova, unsigned access)
+static int check(const struct region_facts *wanted)
+{
+    if (wanted->flags & ~KNOWN_ACCESS ||
+        (wanted->flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
+         !(wanted->flags & IBV_ACCESS_LOCAL_WRITE)))
+        return EINVAL;
+    if (!wanted->length || (wanted->length > MAX_MR_SIZE && !is_whole_address_space(wanted)) ||
+        wanted->address + wanted->length < wanted->address ||
+        wanted->iova + wanted->length - 1 < wanted->iova)
+        return EINVAL;
+    /* An adapter translates whole pages. */
+    if (!(wanted->flags & IBV_ACCESS_ZERO_BASED) && (wanted->iova ^ wanted->address) % page_size())
+        return EINVAL;
+    return region_check_memory(wanted);
+}
+
+static struct mr *create(struct ibv_pd *pd, const struct region_facts *wanted)
+{
+    struct mr *mr = object_allocate(pd->context, sizeof(*mr));
+    if (!mr)
+        return NULL;
+    mr->region = region_create();
+    if (!mr->region) {
+        free(mr);
+        return fail_null(ENOMEM);
+    }
+    uint32_t key = mr->region->last_key;
+    mr->ibv = (struct ibv_mr){pd->context, pd, pointer_from(wanted->address), wanted->length, key,
+                              key,         key};
+    mr->region->owner = &mr->object;
+    region_bind(mr->region, wanted);
+    object_use(&pd_of(pd)->object);
+    object_register(&mr->object, pd->context, release);
+    return mr;
+}
+
+struct mr *mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+                       unsigned access)
 {
     struct region_facts wanted = {
         .pd = pd->handle,
@@ -50,20 +74,14 @@ NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, s
         .address = (uintptr_t)address,
     };
     int error = check(&wanted);
-    struct mr *mr = error ? fail_null(error) : object_allocate(pd->context, sizeof(*mr));
-    if (!mr)
-        return NULL;
-    mr->region = region_register(&wanted);
-    if (!mr->region) {
-        error = errno;
-        free(mr);
-        return fail_null(error);
-    }
-    uint32_t key = mr->region->last_key;
-    mr->ibv = (struct ibv_mr){pd->context, pd, address, length, mr->region->index, key, key};
-    object_use(&pd_of(pd)->object);
-    object_register(&mr->object, pd->context, release);
-    return &mr->ibv;
+    return error ? fail_null(error) : create(pd, &wanted);
+}
+
+NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
+                                             uint64_t iova, unsigned access)
+{
+    struct mr *mr = mr_register(pd, address, length, iova, access);
+    return mr ? &mr->ibv : NULL;
 }
 
 NONIC_EXPORT struct ibv_mr *(ibv_reg_mr_iova)(struct ibv_pd *pd, void *address, size_t length,
@@ -78,7 +96,106 @@ NONIC_EXPORT struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *address, size_
     return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, (unsigned)access);
 }
 
+struct ibv_mr *verbs_alloc_null_mr(struct ibv_pd *pd)
+{
+    struct region_facts wanted = {
+        .pd = pd->handle,
+        .flags = IBV_ACCESS_LOCAL_WRITE | REGION_NULL,
+        .length = SIZE_MAX,
+        .address = null_memory(),
+    };
+    struct mr *mr = wanted.address ? create(pd, &wanted) : fail_null(ENOMEM);
+    if (!mr)
+        return NULL;
+    mr->ibv.addr = NULL;
+    mr->ibv.rkey = 0;
+    return &mr->ibv;
+}
+
 NONIC_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
-    return with_errno(object_destroy(&container_of(ibv, struct mr, ibv)->object));
+    struct mr *mr = mr_of(ibv);
+    if (!mr->original)
+        return with_errno(object_destroy(&mr->object));
+    int error = object_destroy(&mr->original->object);
+    if (!error)
+        ibv_unimport_mr(ibv);
+    return with_errno(error);
+}
+
+static int check_change(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
+{
+    if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || object_is_inherited(&mr->object) ||
+        mr->original || mr->memory || mr->region->facts.flags & REGION_NULL ||
+        (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context)) ||
+        (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
+        return EINVAL;
+    return atomic_load(&mr->object.users) ? EBUSY : 0;
+}
+
+/* The keys stay the same. Every failure leaves the region as it was. */
+NONIC_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address,
+                              size_t length, int access)
+{
+    struct mr *mr = mr_of(ibv);
+    if (with_errno(check_change(mr, flags, pd, access)))
+        return IBV_REREG_MR_ERR_INPUT;
+    const struct region_facts *old = &mr->region->facts;
+    bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+    if (!(flags & IBV_REREG_MR_CHANGE_PD))
+        pd = ibv->pd;
+    struct region_facts wanted = {
+        .pd = pd->handle,
+        .flags = flags & IBV_REREG_MR_CHANGE_ACCESS
+                     ? (unsigned)access & ~IBV_ACCESS_OPTIONAL_RANGE
+                     : __atomic_load_n(&old->flags, __ATOMIC_RELAXED) & KNOWN_ACCESS,
+        .iova = moves ? (uintptr_t)address : old->iova,
+        .length = moves ? length : old->length,
+        .address = moves ? (uintptr_t)address : old->address,
+    };
+    if (wanted.flags & IBV_ACCESS_ZERO_BASED)
+        wanted.iova = 0;
+    if (with_errno(check(&wanted)))
+        return IBV_REREG_MR_ERR_INPUT;
+
+    region_unbind(mr->region);
+    region_bind(mr->region, &wanted);
+    object_use(&pd_of(pd)->object);
+    object_unuse(&pd_of(ibv->pd)->object);
+    ibv->pd = pd;
+    ibv->addr = pointer_from(wanted.address);
+    ibv->length = wanted.length;
+    return 0;
+}
+
+static int advise(const struct ibv_pd *pd, enum ibv_advise_mr_advice advice,
+                  const struct ibv_sge *sge)
+{
+    const struct region *region = region_find(sge->lkey);
+    bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+    if (!region)
+        return ENOENT;
+    const struct region_facts *facts = &region->facts;
+    if (!region_allows(facts, facts->pd, 0, IBV_ACCESS_ON_DEMAND, facts->iova, 0))
+        return EINVAL;
+    if (!region_allows(facts, pd->handle, 0, for_writing ? IBV_ACCESS_LOCAL_WRITE : 0, facts->iova,
+                       0))
+        return EPERM;
+    if (!range_holds(facts->iova, facts->length, sge->addr, sge->length))
+        return EFAULT;
+    /* There are no tables to fill but the kernel's own. */
+    if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sge->length)
+        return 0;
+    return memory_fault_in(region_address(facts, sge->addr), sge->length, for_writing) ? 0 : EFAULT;
+}
+
+int verbs_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+                    struct ibv_sge *sges, uint32_t count)
+{
+    if ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+        return with_errno(EOPNOTSUPP);
+    int error = flags & ~IBV_ADVISE_MR_FLAG_FLUSH ? EINVAL : 0;
+    for (uint32_t i = 0; i < count && !error; i++)
+        error = advise(pd, advice, &sges[i]);
+    return with_errno(error);
 }

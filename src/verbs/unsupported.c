@@ -19,26 +19,11 @@ UNSUPPORTED(int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, ui
             EOPNOTSUPP)
 UNSUPPORTED(int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
             EOPNOTSUPP)
-UNSUPPORTED(int ibv_resize_cq(struct ibv_cq *cq, int entries), EOPNOTSUPP)
-UNSUPPORTED(struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp), NULL)
 UNSUPPORTED(int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
 UNSUPPORTED(int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
 UNSUPPORTED(int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *path,
                                             uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vlan),
             -EOPNOTSUPP)
-
-/* This result says that the region is still valid. */
-UNSUPPORTED(int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
-                             size_t length, int access), IBV_REREG_MR_ERR_INPUT)
-
-/* Objects of another process. */
-UNSUPPORTED(struct ibv_context *ibv_import_device(int fd), NULL)
-UNSUPPORTED(struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle), NULL)
-UNSUPPORTED(struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle), NULL)
-UNSUPPORTED(struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle), NULL)
-UNSUPPORTED(void ibv_unimport_pd(struct ibv_pd *pd), )
-UNSUPPORTED(void ibv_unimport_mr(struct ibv_mr *mr), )
-UNSUPPORTED(void ibv_unimport_dm(struct ibv_dm *dm), )
 
 /* dma-buf and DMA handles. */
 UNSUPPORTED(struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,

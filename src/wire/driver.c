@@ -109,9 +109,9 @@ static void set_poller_waits(bool waits)
         store_relaxed(&driver.poller_waits, waits);
 }
 
-int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs)
+int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
-    int taken = cq_poll(cq, count, wcs);
+    int taken = cq_poll(cq, count, wcs, last_time);
     if (!taken) {
         uint64_t now = clock_now();
         store_relaxed(&driver.polled_at, now);
@@ -122,7 +122,7 @@ int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs)
             errno = saved_errno;
             if (has_worked) {
                 store_relaxed(&driver.polled_at, clock_now());
-                taken = cq_poll(cq, count, wcs);
+                taken = cq_poll(cq, count, wcs, last_time);
             }
         }
     }

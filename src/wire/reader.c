@@ -31,7 +31,8 @@ static void leave(struct link *link, uint64_t now)
     struct qp *qp = link->qp;
     link_conclude(link, now);
     access_end();
-    qp_check_drained(qp);
+    if (qp_advance(qp))
+        qp_attend(qp);
     spin_unlock(&qp->lock);
 }
 

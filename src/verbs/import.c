@@ -1,0 +1,173 @@
+/* Contexts and objects that are imported by descriptor and handle. Within one process these are
+ * further names for the same things. */
+#include "base/direct_io.h"
+#include "verbs/dm.h"
+#include "verbs/mr.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* One ibv_open_device or ibv_import_device that has not been closed, or one imported region. */
+struct name {
+    struct list link;
+    void *of;
+    int fd;
+    struct stat identity;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list contexts = LIST_INITIALIZER(contexts);
+static struct list regions = LIST_INITIALIZER(regions);
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static __attribute__((constructor)) void register_fork_handlers(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork);
+}
+
+static bool add_name(struct list *names, void *of, int fd)
+{
+    struct name *name = calloc(1, sizeof(*name));
+    if (!name || (fd >= 0 && fstat(fd, &name->identity) != 0)) {
+        free(name);
+        return false;
+    }
+    name->of = of;
+    name->fd = fd;
+    pthread_mutex_lock(&lock);
+    list_append(names, &name->link);
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+/* Drops the youngest name, and returns how many there were. */
+static unsigned drop_name(struct list *names, const void *of)
+{
+    struct name *youngest = NULL;
+    unsigned count = 0;
+    pthread_mutex_lock(&lock);
+    list_for_each(link, names) {
+        if (container_of(link, struct name, link)->of == of) {
+            youngest = container_of(link, struct name, link);
+            count++;
+        }
+    }
+    if (youngest)
+        list_remove(&youngest->link);
+    pthread_mutex_unlock(&lock);
+    if (youngest)
+        direct_close(youngest->fd);
+    free(youngest);
+    return count;
+}
+
+int context_add_descriptor(struct ibv_context *context)
+{
+    context->cmd_fd = (int)syscall(SYS_memfd_create, "nonic-context", MFD_CLOEXEC);
+    if (context->cmd_fd < 0)
+        return errno;
+    if (add_name(&contexts, context, context->cmd_fd))
+        return 0;
+    direct_close(context->cmd_fd);
+    return ENOMEM;
+}
+
+bool context_drop_descriptor(struct ibv_context *context)
+{
+    return drop_name(&contexts, context) <= 1;
+}
+
+NONIC_EXPORT struct ibv_context *ibv_import_device(int fd)
+{
+    struct stat identity;
+    if (fstat(fd, &identity) != 0)
+        return fail_null(EINVAL);
+    struct ibv_context *context = NULL;
+    pthread_mutex_lock(&lock);
+    list_for_each(link, &contexts) {
+        const struct name *name = container_of(link, struct name, link);
+        if (name->identity.st_ino == identity.st_ino && name->identity.st_dev == identity.st_dev &&
+            context_of(name->of)->epoch == process_epoch)
+            context = name->of;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!context)
+        return fail_null(S_ISREG(identity.st_mode) && !identity.st_nlink ? EOPNOTSUPP : EINVAL);
+    return add_name(&contexts, context, fd) ? context : fail_null(ENOMEM);
+}
+
+static uint32_t handle_of(struct object *object)
+{
+    if (object->kind == OBJECT_PD)
+        return container_of(object, struct pd, object)->ibv.handle;
+    return container_of(object, struct dm, object)->ibv.handle;
+}
+
+static struct object *find(struct ibv_context *ibv, enum object_kind kind, uint32_t handle)
+{
+    struct context *context = context_of(ibv);
+    struct object *found = NULL;
+    pthread_mutex_lock(&context->lock);
+    list_for_each(link, &context->objects) {
+        struct object *object = container_of(link, struct object, link);
+        if (object->kind == kind && handle_of(object) == handle)
+            found = object;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return found ? found : fail_null(ENOENT);
+}
+
+NONIC_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+{
+    struct object *object = find(context, OBJECT_PD, handle);
+    return object ? &container_of(object, struct pd, object)->ibv : NULL;
+}
+
+NONIC_EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
+{
+    (void)pd;
+}
+
+NONIC_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle)
+{
+    struct object *object = find(context, OBJECT_DM, handle);
+    return object ? &container_of(object, struct dm, object)->ibv : NULL;
+}
+
+NONIC_EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
+{
+    (void)dm;
+}
+
+NONIC_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
+{
+    const struct region *region = region_find(handle);
+    if (!region || region->window || region->facts.pd != pd->handle)
+        return fail_null(ENOENT);
+    struct mr *mr = calloc(1, sizeof(*mr));
+    if (!mr || !add_name(&regions, mr, -1)) {
+        free(mr);
+        return fail_null(ENOMEM);
+    }
+    mr->original = container_of(region->owner, struct mr, object);
+    mr->ibv = mr->original->ibv;
+    mr->ibv.pd = pd;
+    mr->ibv.addr = NULL;
+    return &mr->ibv;
+}
+
+/* The handle of the region's creator may be unimported too, even after the region has gone. */
+NONIC_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
+{
+    if (drop_name(&regions, mr_of(ibv)))
+        free(mr_of(ibv));
+}

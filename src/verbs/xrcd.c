@@ -1,0 +1,80 @@
+#include "verbs/xrcd.h"
+
+#include "base/direct_io.h"
+#include "base/options.h"
+#include "base/random.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+    hash ^= value;
+    return random_next(&hash);
+}
+
+/* A domain exists while someone holds a lock on one far byte of its file. The kernel drops the
+ * locks of the dead. */
+static int join_domain(struct xrcd *xrcd, int fd, int flags)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return errno;
+    xrcd->domain = mix(mix(0, status.st_dev), status.st_ino);
+    for (const char *letter = options_get()->fabric; *letter; letter++)
+        xrcd->domain = mix(xrcd->domain, (unsigned char)*letter);
+
+    char path[sizeof("/proc/self/fd/") + 10];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    xrcd->lock_fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct flock lock = {.l_type = F_RDLCK, .l_start = (off_t)(xrcd->domain >> 2), .l_len = 1};
+    if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &lock) != 0)
+        return errno;
+    lock.l_type = F_WRLCK;
+    if (fcntl(xrcd->lock_fd, F_OFD_GETLK, &lock) != 0)
+        return errno;
+    /* These two values are Linux's. */
+    if (lock.l_type == F_UNLCK)
+        return flags & O_CREAT ? 0 : EAGAIN;
+    return flags & O_EXCL ? EINVAL : 0;
+}
+
+static void release(struct object *object)
+{
+    struct xrcd *xrcd = container_of(object, struct xrcd, object);
+    if (xrcd->cq)
+        ibv_destroy_cq(xrcd->cq);
+    if (xrcd->pd)
+        ibv_dealloc_pd(xrcd->pd);
+    direct_close(xrcd->lock_fd);
+    free(xrcd);
+}
+
+struct ibv_xrcd *verbs_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *wanted)
+{
+    if (wanted->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+        return fail_null(wanted->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED ? EOPNOTSUPP : EINVAL);
+    struct xrcd *xrcd = object_allocate(context, sizeof(*xrcd));
+    if (!xrcd)
+        return NULL;
+    xrcd->ibv.context = context;
+    xrcd->lock_fd = -1;
+    xrcd->domain = random_seed();
+    int error = wanted->fd == -1 ? 0 : join_domain(xrcd, wanted->fd, wanted->oflags);
+    if (!error && !((xrcd->pd = ibv_alloc_pd(context)) &&
+                    (xrcd->cq = ibv_create_cq(context, 1, NULL, NULL, 0))))
+        error = errno;
+    if (error) {
+        release(&xrcd->object);
+        return fail_null(error);
+    }
+    xrcd->domain |= 1;
+    object_register(&xrcd->object, context, release);
+    return &xrcd->ibv;
+}
+
+int verbs_close_xrcd(struct ibv_xrcd *ibv)
+{
+    return with_errno(object_destroy(&xrcd_of(ibv)->object));
+}

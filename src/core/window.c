@@ -118,8 +118,8 @@ static bool invalidate(const struct qp *qp, uint32_t key, bool by_peer)
 enum ibv_wc_status window_run_request(const struct qp *qp, const struct ibv_send_wr *wr)
 {
     pthread_mutex_lock(&lock);
-    bool done =
-        wr->opcode == IBV_WR_BIND_MW ? run_bind(qp, wr) : invalidate(qp, wr->invalidate_rkey, false);
+    bool done = wr->opcode == IBV_WR_BIND_MW ? run_bind(qp, wr)
+                                             : invalidate(qp, wr->invalidate_rkey, false);
     pthread_mutex_unlock(&lock);
     return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }

@@ -109,7 +109,7 @@ static bool has_right_size(const struct roce_qp *qp, const struct roce_packet *p
 static enum outcome execute(struct roce_qp *qp, const struct roce_packet *packet)
 {
     struct responder *responder = &qp->responder;
-    if (verb_of(packet) >= OPCODE_COUNT || !has_right_size(qp, packet))
+    if (verb_of(packet) > IBV_WR_ATOMIC_FETCH_AND_ADD || !has_right_size(qp, packet))
         return OUTCOME_INVALID_REQUEST;
     bool is_first = packet_traits(packet) & IS_FIRST;
     bool is_write = opcode_table[verb_of(packet)].traits & OP_NAMES_REGION;

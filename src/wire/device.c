@@ -35,6 +35,8 @@ static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_req
 static enum ibv_wc_status map_request(struct roce_qp *engine, uint32_t index, struct iovec *pieces)
 {
     const struct qp *qp = owner(engine);
+    if (send_queue_slot(&qp->sends, index)->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
+        return IBV_WC_LOC_QP_OP_ERR;
     struct gather gather;
     enum ibv_wc_status status =
         request_gather(send_queue_slot(&qp->sends, index), qp->pd, qp->longest_message, &gather);

@@ -126,6 +126,8 @@ static bool path_mtu_fits(const struct qp *qp)
 
 static int open_link(struct qp *qp)
 {
+    if (qp->ibv.qp_type > IBV_QPT_UD)
+        return EOPNOTSUPP;
     bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
     bool uses_port = is_datagram ? options_get()->net[0] : !qp->address.is_local;
     bool uses_inbox = is_datagram ? options_get()->always_wire : qp->address.is_local;
@@ -184,6 +186,11 @@ static void start_sending(struct qp *qp, enum ibv_qp_state from)
     roce_qp_start_requester(engine, &sending);
 }
 
+static void skip_request(struct qp *qp)
+{
+    roce_qp_skip_to(&link_of(qp)->engine, qp->sends.finished);
+}
+
 /* What has been received is acknowledged, even if the program destroys the QP at once. */
 static void stop(struct qp *qp)
 {
@@ -206,6 +213,7 @@ const struct qp_path wire_path = {
     .close = close_link,
     .start_sending = start_sending,
     .stop = stop,
+    .skip_request = skip_request,
     .query_psns = query_psns,
     .progress = progress,
 };

@@ -35,7 +35,7 @@ static void both_device_queries_agree(void)
     assert_true(plain.node_guid && plain.node_guid == ibv_get_device_guid(device()->device));
     assert_int_equal(extended.orig_attr.node_guid, plain.node_guid);
     assert_int_equal(extended.orig_attr.max_qp_wr, plain.max_qp_wr);
-    assert_int_equal(extended.device_cap_flags_ex, plain.device_cap_flags);
+    assert_int_equal((uint32_t)extended.device_cap_flags_ex, plain.device_cap_flags);
     assert_int_equal(extended.phys_port_cnt_ex, 1);
     assert_int_equal(plain.atomic_cap, IBV_ATOMIC_GLOB);
 }

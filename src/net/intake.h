@@ -19,11 +19,12 @@ struct intake {
     CACHE_ALIGNED uint8_t buffers[INTAKE_DEPTH][INTAKE_BUFFER_SIZE];
 };
 
-/* How many to ask for next. Long trains come one at a time: each is then still in the cache when
- * it is checked, and its ACK does not wait for the next to be copied. */
+/* How many to ask for next. After a pause one, which is quickest. Long trains come one at a time
+ * too: each is then still in the cache when it is checked, and its ACK does not wait for the next
+ * to be copied. */
 static inline unsigned intake_appetite(const struct intake *intake)
 {
-    return intake->datagrams[0].size > INTAKE_BUFFER_SIZE / 4 ? 1 : INTAKE_DEPTH;
+    return intake->count && intake->datagrams[0].size <= INTAKE_BUFFER_SIZE / 4 ? INTAKE_DEPTH : 1;
 }
 
 static inline void intake_open(const struct intake *intake, unsigned index,

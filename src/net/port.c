@@ -57,25 +57,34 @@ int port_open(struct port *port)
     return error ? error : udp_describe(&port->shared, socket);
 }
 
+static void close_lanes(struct lanes *lanes)
+{
+    while (lanes->count)
+        close_quietly(lanes->sockets[--lanes->count].fd);
+}
+
 void port_close(struct port *port)
 {
-    while (port->lane_count)
-        close_quietly(port->lanes[--port->lane_count].fd);
+    close_lanes(&port->ipv4);
+    close_lanes(&port->ipv6);
 }
 
 /* With no descriptor to spare, the shared socket will do. */
-static COLD uint8_t choose_lane(struct port *port)
+static COLD uint8_t choose_lane(struct lanes *lanes, unsigned interface_index,
+                                const struct in6_addr *source)
 {
-    if (port->lane_count < PORT_LANES &&
-        udp_open(&port->lanes[port->lane_count], port->shared.interface_index, 0, UDP_ALONE) == 0)
-        return (uint8_t)++port->lane_count;
-    return port->lane_count ? (uint8_t)(1 + port->next_lane++ % port->lane_count) : UINT8_MAX;
+    if (lanes->count < PORT_LANES &&
+        udp_open_sender(&lanes->sockets[lanes->count], interface_index, source) == 0)
+        return (uint8_t)++lanes->count;
+    return lanes->count ? (uint8_t)(1 + lanes->next++ % lanes->count) : UINT8_MAX;
 }
 
-struct udp_socket *port_lane(struct port *port, uint32_t destination_qpn)
+struct udp_socket *port_lane(struct port *port, const struct in6_addr *source,
+                             uint32_t destination_qpn)
 {
-    uint8_t *lane = &port->lane_of_block[destination_qpn >> QPN_BLOCK_BITS & (QPN_BLOCK_COUNT - 1)];
+    struct lanes *lanes = IN6_IS_ADDR_V4MAPPED(source) ? &port->ipv4 : &port->ipv6;
+    uint8_t *lane = &lanes->of_block[destination_qpn >> QPN_BLOCK_BITS & (QPN_BLOCK_COUNT - 1)];
     if (unlikely(!*lane))
-        *lane = choose_lane(port);
-    return *lane == UINT8_MAX ? &port->shared : &port->lanes[*lane - 1];
+        *lane = choose_lane(lanes, port->shared.interface_index, source);
+    return *lane == UINT8_MAX ? &port->shared : &lanes->sockets[*lane - 1];
 }

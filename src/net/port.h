@@ -10,11 +10,15 @@
  * last. Beyond that a merge is unlikely, and costs a retransmission. */
 #define PORT_LANES 32U
 
+struct lanes {
+    unsigned count, next;
+    struct udp_socket sockets[PORT_LANES];
+    uint8_t of_block[QPN_BLOCK_COUNT]; /* One more than its index. */
+};
+
 struct port {
     struct udp_socket shared;
-    unsigned lane_count, next_lane;
-    struct udp_socket lanes[PORT_LANES];
-    uint8_t lane_of_block[QPN_BLOCK_COUNT]; /* One more than its index. */
+    struct lanes ipv4, ipv6;
 };
 
 /* Makes this process a user of the port that --net and --port name, if they do, for the rest of
@@ -25,5 +29,6 @@ int port_join(void);
 int port_open(struct port *port);
 void port_close(struct port *port);
 
-/* The socket that sends to this QP, always the same one. */
-struct udp_socket *port_lane(struct port *port, uint32_t destination_qpn);
+/* The socket that sends to this QP in the IP version of `source`, always the same one. */
+struct udp_socket *port_lane(struct port *port, const struct in6_addr *source,
+                             uint32_t destination_qpn);

@@ -18,7 +18,7 @@ union udp_address {
 };
 
 /* Room for our own address, and for the traffic class, hop limit and segment size. */
-#define CONTROL_SIZE (CMSG_SPACE(sizeof(struct in6_pktinfo)) + 3 * CMSG_SPACE(sizeof(int)))
+#define CONTROL_SIZE (CMSG_SPACE(sizeof(struct sockaddr_in6)) + 3 * CMSG_SPACE(sizeof(int)))
 
 /* All that a message has besides its bytes. */
 struct envelope {
@@ -68,6 +68,12 @@ static inline long receive_message(int fd, struct msghdr *message, int flags)
 static inline void receive_messages(int fd, struct mmsghdr *messages, unsigned most,
                                     struct intake *intake)
 {
+    if (most == 1) {
+        long length = syscall(SYS_recvmsg, fd, &messages->msg_hdr, MSG_DONTWAIT);
+        messages->msg_len = (unsigned)length;
+        intake->count = length >= 0;
+        return;
+    }
     long count = syscall(SYS_recvmmsg, fd, messages, most, MSG_DONTWAIT, NULL);
     intake->count = count > 0 ? (unsigned)count : 0;
 }

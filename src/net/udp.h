@@ -13,7 +13,9 @@ struct udp_socket {
     int fd;
     unsigned interface_index;
     uint16_t port;
-    bool has_ipv6;
+    /* What a packet gets unless its message says otherwise, which takes time. */
+    struct in6_addr source;
+    uint8_t traffic_class;
     atomic_bool can_segment; /* Cleared for good when the kernel or the interface refuses. */
 };
 
@@ -24,6 +26,9 @@ enum udp_role {
 
 /* These return 0 or an errno value. */
 int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role);
+/* Only sends, only in the IP version of `source`, and is quickest for RC packets from there. */
+int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
+                    const struct in6_addr *source);
 int udp_describe(struct udp_socket *udp, int fd);
 
 /* The address that the kernel would send from. Nothing is sent. */

@@ -26,15 +26,17 @@ static bool prepare_to_send(int fd, bool has_ipv6)
 static bool prepare_to_receive(int fd, bool has_ipv6)
 {
     set_option(fd, SOL_UDP, UDP_GRO, 1); /* Without it, packets come one by one. */
+    /* IP_PKTINFO would tell the destination too, but costs a look-up of a route. */
     if (!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
         !set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER_SIZE) ||
-        !set_option(fd, SOL_IP, IP_RECVTOS, 1) || !set_option(fd, SOL_IP, IP_RECVTTL, 1))
+        !set_option(fd, SOL_IP, IP_RECVORIGDSTADDR, 1) || !set_option(fd, SOL_IP, IP_RECVTOS, 1) ||
+        !set_option(fd, SOL_IP, IP_RECVTTL, 1))
         return false;
     if (!has_ipv6)
-        return set_option(fd, SOL_IP, IP_PKTINFO, 1);
+        return true;
     /* RoCE leaves the UDP checksum zero over IPv6 too. */
     return set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1) &&
-           set_option(fd, SOL_IPV6, IPV6_RECVPKTINFO, 1) &&
+           set_option(fd, SOL_IPV6, IPV6_RECVORIGDSTADDR, 1) &&
            set_option(fd, SOL_IPV6, IPV6_RECVTCLASS, 1) &&
            set_option(fd, SOL_IPV6, IPV6_RECVHOPLIMIT, 1);
 }
@@ -73,6 +75,27 @@ int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, en
     return error;
 }
 
+int udp_open_sender(struct udp_socket *udp, unsigned interface_index, const struct in6_addr *source)
+{
+    union udp_address address;
+    socklen_t size = udp_address_of(&address, source, 0, interface_index);
+    bool is_ipv6 = address.any.sa_family == AF_INET6;
+    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_ready =
+        fd >= 0 && prepare_to_send(fd, is_ipv6) && refuse_to_receive(fd) &&
+        set_option(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, is_ipv6 ? IPV6_TCLASS : IP_TOS, ECN_CAPABLE) &&
+        set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface_index) &&
+        bind(fd, &address.any, size) == 0;
+    int error = is_ready ? udp_describe(udp, fd) : errno;
+    if (error) {
+        close_quietly(fd);
+        return error;
+    }
+    udp->source = *source;
+    udp->traffic_class = ECN_CAPABLE;
+    return 0;
+}
+
 int udp_describe(struct udp_socket *udp, int fd)
 {
     struct sockaddr_in6 address = {0}; /* Both families keep the port in the same place. */
@@ -85,7 +108,6 @@ int udp_describe(struct udp_socket *udp, int fd)
     *udp = (struct udp_socket){.fd = fd,
                                .interface_index = (unsigned)interface_index,
                                .port = ntohs(address.sin6_port),
-                               .has_ipv6 = address.sin6_family == AF_INET6,
                                .can_segment = set_option(fd, SOL_UDP, UDP_SEGMENT, 0)};
     return 0;
 }

@@ -15,17 +15,15 @@ static int number_in(const struct cmsghdr *control)
 static void read_control(struct received *datagram, const struct cmsghdr *control)
 {
     struct roce_route *route = &datagram->route;
-    struct in_pktinfo to;
+    union udp_address to;
     switch (CONTROL(control->cmsg_level, control->cmsg_type)) {
     case CONTROL(SOL_UDP, UDP_GRO):
         datagram->segment_size = (uint32_t)number_in(control);
         break;
-    case CONTROL(SOL_IPV6, IPV6_PKTINFO):
-        memcpy(&route->destination, CMSG_DATA(control), sizeof route->destination);
-        break;
-    case CONTROL(SOL_IP, IP_PKTINFO):
-        memcpy(&to, CMSG_DATA(control), sizeof to);
-        route->destination = ipv4_mapped(to.ipi_addr);
+    case CONTROL(SOL_IP, IP_ORIGDSTADDR):
+    case CONTROL(SOL_IPV6, IPV6_ORIGDSTADDR):
+        memcpy(&to, CMSG_DATA(control), min_u64(control->cmsg_len - CMSG_LEN(0), sizeof to));
+        route->destination = udp_address_ip(&to);
         break;
     case CONTROL(SOL_IP, IP_TOS):
         route->traffic_class = *CMSG_DATA(control);

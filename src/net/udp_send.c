@@ -27,10 +27,11 @@ static void address(struct msghdr *message, struct envelope *envelope, const str
                                    udp_address_of(&envelope->address, &route->destination,
                                                   route->destination_port, udp->interface_index),
                                .msg_control = envelope->control};
-    if (is_ipv4) {
+    bool has_own_source = !IN6_ARE_ADDR_EQUAL(&route->source, &udp->source);
+    if (has_own_source && is_ipv4) {
         struct in_pktinfo from = {.ipi_spec_dst = {route->source.s6_addr32[3]}};
         add_control(message, SOL_IP, IP_PKTINFO, &from, sizeof from);
-    } else {
+    } else if (has_own_source) {
         struct in6_pktinfo from = {route->source, udp->interface_index};
         add_control(message, SOL_IPV6, IPV6_PKTINFO, &from, sizeof from);
     }
@@ -38,7 +39,7 @@ static void address(struct msghdr *message, struct envelope *envelope, const str
     int level = is_ipv4 ? SOL_IP : SOL_IPV6;
     int traffic_class = route->traffic_class;
     int hop_limit = route->hop_limit;
-    if (traffic_class)
+    if (traffic_class != udp->traffic_class)
         add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
     if (hop_limit && hop_limit != DEFAULT_HOP_LIMIT)
         add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));

@@ -30,8 +30,7 @@ static struct roce_batch *find_batch(struct roce_output *output, const struct ro
     return fresh;
 }
 
-static void append(struct roce_output *output, struct roce_batch *batch, void *bytes,
-                   size_t length)
+static void append(struct roce_output *output, struct roce_batch *batch, void *bytes, size_t length)
 {
     struct iovec *fresh = &batch->pieces[batch->piece_count];
     if (batch->piece_count && (uint8_t *)fresh[-1].iov_base + fresh[-1].iov_len == bytes) {

@@ -9,6 +9,10 @@
 #define IPV4_HEADER_SIZE 20U
 #define IPV6_HEADER_SIZE 40U
 
+/* In the traffic class. Both bits set mean that the packet met congestion. */
+#define ECN_BITS 3U
+#define ECN_CAPABLE 2U
+
 /* IPv4 addresses are ::ffff:a.b.c.d, and ports are in host order. It has no padding, so routes
  * can be compared as bytes. */
 struct roce_route {
@@ -26,5 +30,5 @@ static inline bool route_is_ipv4(const struct roce_route *route)
 
 static inline bool route_met_congestion(const struct roce_route *route)
 {
-    return (route->traffic_class & 3) == 3;
+    return (route->traffic_class & ECN_BITS) == ECN_BITS;
 }

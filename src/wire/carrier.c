@@ -94,10 +94,10 @@ unsigned carrier_receive(enum medium medium, struct intake *intake)
                                  : inbox_receive(&carrier.inbox, intake);
 }
 
-static struct udp_socket *lane_to(uint32_t qpn)
+static struct udp_socket *lane_to(const struct roce_route *route, uint32_t qpn)
 {
     spin_lock(&carrier.lanes_lock);
-    struct udp_socket *lane = port_lane(&carrier.port, qpn);
+    struct udp_socket *lane = port_lane(&carrier.port, &route->source, qpn);
     spin_unlock(&carrier.lanes_lock);
     return lane;
 }
@@ -105,7 +105,7 @@ static struct udp_socket *lane_to(uint32_t qpn)
 struct roce_route carrier_route(const struct address *address, uint32_t destination_qpn)
 {
     struct roce_route route = address->route;
-    route.source_port = address->is_local ? ROCE_PORT : lane_to(destination_qpn)->port;
+    route.source_port = address->is_local ? ROCE_PORT : lane_to(&route, destination_qpn)->port;
     route.destination_port = address->is_local ? ROCE_PORT : carrier.port.shared.port;
     route.interface_index = !address->is_local; /* The sockets know which. */
     return route;
@@ -189,7 +189,7 @@ static COLD void explain_size(const struct roce_route *route)
 
 static unsigned send_to_port(const struct roce_batch *batches, unsigned count)
 {
-    struct udp_socket *lane = lane_to(batches->destination_qpn);
+    struct udp_socket *lane = lane_to(&batches->route, batches->destination_qpn);
     unsigned lost = udp_send(lane, batches, count);
     if (unlikely(lost) && errno == EMSGSIZE)
         explain_size(&batches->route);
@@ -209,7 +209,8 @@ unsigned carrier_send(const struct roce_output *output, bool is_reliable)
             continue;
         }
         while (next < end && medium_of(&next->route) == MEDIUM_PORT &&
-               next->route.source_port == first->route.source_port)
+               next->route.source_port == first->route.source_port &&
+               route_is_ipv4(&next->route) == route_is_ipv4(&first->route))
             next++;
         lost += send_to_port(first, (unsigned)(next - first));
     }

@@ -12,7 +12,7 @@
 /* It steps back after so many wake-ups in a row for which a poller was waiting too. */
 #define NEEDLESS_WAKES 16U
 /* Its other callbacks get their turn after so many reads. */
-#define READS_PER_WAKE 64U
+#define READS_PER_WAKE 64
 #define EXIT_PATIENCE (20 * MILLISECOND)
 
 static struct {
@@ -181,25 +181,26 @@ static bool poller_is_waiting(void)
     return load_relaxed(&driver.poller_waits) && is_recent(&driver.polled_at, clock_now(), ABSENCE);
 }
 
-/* False if a poller is reading. It may have lost its processor to us, so it gets that back. */
-static bool serve(void)
+/* Returns how many times it found work, or -1 if a poller is reading. That one may have lost its
+ * processor to us, so it gets that back. */
+static int serve(void)
 {
     if (!spin_try_lock(&driver.reading)) {
         sched_yield();
-        return false;
+        return -1;
     }
-    for (unsigned reads = 0; reads < READS_PER_WAKE && drive(clock_now()); reads++)
-        if (poller_is_waiting())
-            break;
+    int reads = 0;
+    while (drive(clock_now()) && ++reads < READS_PER_WAKE && !poller_is_waiting())
+        continue;
     spin_unlock(&driver.reading);
-    return true;
+    return reads;
 }
 
 static void packets_arrived(struct watch *watch)
 {
     (void)watch;
     bool is_needless = poller_is_waiting();
-    is_needless |= !serve();
+    is_needless |= serve() <= 0;
     if (!is_needless)
         store_relaxed(&driver.needless_wakes, 0);
     else if (atomic_fetch_add(&driver.needless_wakes, 1) + 1 >= NEEDLESS_WAKES)
@@ -217,7 +218,7 @@ static void timer_expired(struct timer *timer)
 {
     uint64_t now = clock_now();
     if (!load_relaxed(&driver.has_stepped_back) || !is_being_polled(now)) {
-        if (!serve()) {
+        if (serve() < 0) {
             service_arm(timer, now + ABSENCE);
             return;
         }

@@ -9,8 +9,6 @@
 
 #include <stdlib.h>
 
-#define ECN_MASK 3U
-#define ECN_CAPABLE 2U
 #define PROMPT_REPLIES_NEEDED 2U
 
 _Atomic unsigned wire_qp_count;
@@ -107,7 +105,7 @@ static void progress(struct qp *qp)
 static struct roce_route route_of(const struct qp *qp)
 {
     struct roce_route route = carrier_route(&qp->address, qp->attributes.dest_qp_num);
-    route.traffic_class &= (uint8_t)~ECN_MASK;
+    route.traffic_class &= (uint8_t)~ECN_BITS;
     if (qp->ibv.qp_type == IBV_QPT_RC)
         route.traffic_class |= ECN_CAPABLE;
     return route;

@@ -53,6 +53,24 @@ static void batches_arrive_whole_with_their_route(void **state)
     }
 }
 
+static void a_bound_sender_keeps_to_the_route(void **state)
+{
+    (void)state;
+    for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+        struct roce_route route = route_from(&sender, ipv6);
+        close(sender.fd);
+        hosts_enter(FAR);
+        assert_int_equal(udp_open_sender(&sender, sender.interface_index, &route.source), 0);
+        hosts_enter(NEAR);
+        route.source_port = sender.port;
+        for (route.traffic_class = 0; route.traffic_class <= ECN_CAPABLE; route.traffic_class++) {
+            assert_int_equal(send_packets(&route, 3, 8), 0);
+            expect_packets(&receiver, QPN, 3);
+            assert_int_equal(rig_intake.datagrams[0].route.traffic_class, route.traffic_class);
+        }
+    }
+}
+
 static void a_receiver_without_gro_gets_single_packets(void **state)
 {
     (void)state;
@@ -136,6 +154,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SOCKET_TEST(batches_arrive_whole_with_their_route),
+        SOCKET_TEST(a_bound_sender_keeps_to_the_route),
         SOCKET_TEST(a_receiver_without_gro_gets_single_packets),
         SOCKET_TEST(refused_segmentation_loses_nothing),
         SOCKET_TEST(segments_get_the_ip_ids_that_their_icrcs_assume),

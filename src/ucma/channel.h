@@ -16,6 +16,7 @@ struct channel {
     struct list events;
     struct list ids;
     unsigned waiters; /* Threads in a read of the pipe. */
+    pid_t reader;     /* The thread that last asked for an event, or zero. */
 };
 
 struct event {

@@ -5,6 +5,7 @@
 #include "ucma/connect.h"
 
 #include <string.h>
+#include <unistd.h>
 
 struct command {
     struct channel *channel;
@@ -74,8 +75,13 @@ static int create_id(struct command *command)
     return 0;
 }
 
+/* A thread that has seen the channel readable would block for good if the event went away before it
+ * asked. Programs such as rping get by on an adapter, whose slow teardown lets that thread win. */
 static int destroy_id(struct command *command)
 {
+    pid_t reader = command->channel->reader;
+    if (!list_is_empty(&command->id->events) && reader && reader != gettid())
+        return COMMAND_MUST_YIELD;
     command->out.number = command->id->events_reported;
     id_destroy(command->id);
     return 0;
@@ -158,6 +164,7 @@ static int init_qp_attr(struct command *command)
 
 static int get_event(struct command *command)
 {
+    command->channel->reader = gettid();
     return id_take_event(command->channel, &command->out.event) ? 0 : COMMAND_MUST_WAIT;
 }
 

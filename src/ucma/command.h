@@ -7,6 +7,8 @@
 
 /* No event waits yet. */
 #define COMMAND_MUST_WAIT EINPROGRESS
+/* Run it again in a moment, or at once after clearing the channel's reader. */
+#define COMMAND_MUST_YIELD EALREADY
 
 /* `fd` is the program's descriptor of the channel. Returns 0 or an errno value. The caller holds
  * the lock. */

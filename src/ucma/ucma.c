@@ -1,5 +1,6 @@
 #include "ucma/ucma.h"
 
+#include "base/clock.h"
 #include "base/service.h"
 #include "fabric/message.h"
 #include "fabric/session.h"
@@ -9,6 +10,9 @@
 
 #include <pthread.h>
 #include <unistd.h>
+
+#define YIELD_PATIENCE (200 * MILLISECOND)
+#define YIELD_PAUSE (100 * MICROSECOND)
 
 /* Guards every channel and id. It is held during calls to the agent, but not in a wait for events.
  */
@@ -144,6 +148,7 @@ struct caller {
     int fd;
     struct stat status;
     bool is_waiting;
+    uint64_t yields_until; /* Zero until it first has to. */
 };
 
 static struct channel *resume(struct caller *caller)
@@ -177,6 +182,15 @@ static int await_event(struct caller *caller)
     return error;
 }
 
+/* A reader that does not come is not waited for again until it has. */
+static void limit_yielding(struct caller *caller, struct channel *channel)
+{
+    if (!caller->yields_until)
+        caller->yields_until = clock_now() + YIELD_PATIENCE;
+    else if (clock_now() > caller->yields_until)
+        channel->reader = 0;
+}
+
 static int attempt(struct caller *caller, const void *buffer, size_t size)
 {
     int cancel_state = enter();
@@ -194,6 +208,8 @@ static int attempt(struct caller *caller, const void *buffer, size_t size)
     if (error == COMMAND_MUST_WAIT) {
         channel->waiters++;
         caller->is_waiting = true;
+    } else if (error == COMMAND_MUST_YIELD) {
+        limit_yielding(caller, channel);
     }
     leave(cancel_state);
     return error;
@@ -204,9 +220,10 @@ ssize_t ucma_write(int fd, const void *buffer, size_t size)
     struct caller caller = {.fd = fd};
     int error = EBADF;
     if (may_have_channels() && stat_quietly(fd, &caller.status) == 0) {
-        do
-            error = attempt(&caller, buffer, size);
-        while (error == COMMAND_MUST_WAIT && (error = await_event(&caller)) == 0);
+        do {
+            while ((error = attempt(&caller, buffer, size)) == COMMAND_MUST_YIELD)
+                clock_sleep(YIELD_PAUSE);
+        } while (error == COMMAND_MUST_WAIT && (error = await_event(&caller)) == 0);
     }
     errno = error;
     return error ? -1 : (ssize_t)size;

@@ -109,6 +109,46 @@ static void destroying_an_id_drops_its_unread_events(void)
     expect_empty(channel);
 }
 
+static pthread_barrier_t steps;
+
+/* As rping's: it takes an event because it has seen one, and is slow about the second. */
+static void *poll_and_take_two(void *argument)
+{
+    struct rdma_event_channel *channel = argument;
+    take_event(channel);
+    pthread_barrier_wait(&steps);
+    assert_true(is_readable(channel->fd, PATIENCE));
+    pthread_barrier_wait(&steps);
+    clock_sleep(SILENCE);
+    return take_event(channel);
+}
+
+static void destroying_an_id_lets_another_thread_read_its_events_first(void)
+{
+    struct rdma_event_channel *channel = channel_open();
+    struct rdma_cm_id *doomed = cm_open_on(channel, RDMA_PS_TCP).id;
+    assert_return_code(fcntl(channel->fd, F_SETFL, O_NONBLOCK), errno);
+    pthread_barrier_init(&steps, NULL, 2);
+    cause_event(cm_open_on(channel, RDMA_PS_TCP).id);
+    pthread_t reader = thread_start(poll_and_take_two, channel);
+    pthread_barrier_wait(&steps);
+    cause_event(doomed);
+    pthread_barrier_wait(&steps);
+    destroy(NULL, doomed);
+    assert_ptr_equal(thread_join(reader), doomed);
+}
+
+static void destroying_an_id_gives_up_on_a_reader_that_has_gone(void)
+{
+    struct rdma_event_channel *channel = channel_open();
+    struct rdma_cm_id *doomed = cm_open_on(channel, RDMA_PS_TCP).id;
+    cause_event(cm_open_on(channel, RDMA_PS_TCP).id);
+    thread_join(thread_start(take_event, channel));
+    cause_event(doomed);
+    destroy(NULL, doomed);
+    expect_empty(channel);
+}
+
 static void migration_takes_unread_events_along(void)
 {
     struct rdma_event_channel *from = channel_open();
@@ -293,6 +333,8 @@ int main(int argc, char **argv)
         DEVICE_TEST(blocked_readers_each_get_one_event),
         DEVICE_TEST(a_blocked_reader_can_be_cancelled),
         DEVICE_TEST(destroying_an_id_drops_its_unread_events),
+        DEVICE_TEST(destroying_an_id_lets_another_thread_read_its_events_first),
+        DEVICE_TEST(destroying_an_id_gives_up_on_a_reader_that_has_gone),
         DEVICE_TEST(migration_takes_unread_events_along),
         PEER_TEST(a_migrated_connection_outlives_its_first_channel),
         DEVICE_TEST(a_copied_descriptor_is_the_same_channel),

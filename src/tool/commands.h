@@ -1,6 +1,8 @@
 /* The subcommands of `nonic`. */
 #pragma once
 
+#include <stdbool.h>
+
 /* As env(1) and the shell use them, so that they stand apart from a program's own statuses. */
 enum {
     EXIT_USAGE = 125,
@@ -13,3 +15,6 @@ enum {
 int command_run(char **operands);
 int command_env(char **operands);
 int command_doctor(char **operands);
+
+/* Becomes the measuring tool that the first word names, which parses the other words. */
+int command_measure(char **words, bool on_system_devices);

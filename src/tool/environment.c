@@ -125,3 +125,9 @@ bool environment_prepare(void (*involved)(const char *variable))
     struct addition asan = {"ASAN_OPTIONS", ":", "verify_asan_link_order=0", .goes_first = true};
     return add(&preload, involved) && add(&asan, involved);
 }
+
+bool environment_withdraw(void)
+{
+    struct addition nothing = {"LD_PRELOAD", ": ", "", .displaces = LIBRARY_NAME};
+    return !getenv(nothing.variable) || add(&nothing, NULL);
+}

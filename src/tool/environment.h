@@ -7,6 +7,9 @@
  * NULL after a message. */
 const char *environment_find_library(void);
 
+/* Takes the library out of this process's environment. False after a message. */
+bool environment_withdraw(void);
+
 /* Adds the library to this process's environment, unless it is there already, and passes the name
  * of each variable involved to `involved`, if that is not NULL. False after a message. */
 bool environment_prepare(void (*involved)(const char *variable));

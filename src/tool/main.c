@@ -13,7 +13,7 @@ struct command {
     const char *name;
     const char *operands; /* NULL if it takes none. */
     const char *help;
-    int (*run)(char **operands);
+    int (*run)(char **operands); /* NULL for a measuring tool, which has options of its own. */
 };
 
 static const struct command commands[] = {
@@ -22,6 +22,9 @@ static const struct command commands[] = {
     {"env", NULL, "Print the same environment, for eval \"$(nonic env)\".", command_env},
     {"doctor", NULL, "Say what this host allows, what is lost without the rest, and the cure.",
      command_doctor},
+    {"ping", "[HOST]", "Check a connection, and every byte that crosses it.", NULL},
+    {"bench", "TEST [HOST]", "Measure latency or bandwidth, and where the cycles go.", NULL},
+    {"io", "[HOST]", "Run a storage workload against a server's file or memory.", NULL},
 };
 
 static int print_help(void)
@@ -33,7 +36,9 @@ static int print_help(void)
                command->operands ? " " : "", command->operands ? command->operands : "",
                command->help);
     }
-    puts("  nonic --help | --version\n\nOptions, each of which is also a variable:");
+    puts("  nonic --help | --version\n\n"
+         "ping, bench and io have more options, such as --serve; see 'nonic ping --help'.\n\n"
+         "Options, each of which is also a variable:");
     for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
         printf("  %s %s  (%s", spec->flag, spec->value_name, spec->variable);
         if (spec->default_value)
@@ -51,16 +56,24 @@ static bool is_help(const char *word)
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
 }
 
+static const struct option_spec *find_option(const char *word)
+{
+    size_t length = strcspn(word, "=");
+    for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
+        if (strlen(spec->flag) == length && strncmp(spec->flag, word, length) == 0)
+            return spec;
+    }
+    return NULL;
+}
+
 /* Takes `--flag=VALUE` or `--flag VALUE`. Returns the words that follow, or NULL after a message.
  */
 static char **take_option(char **words)
 {
     const char *word = *words++;
     size_t length = strcspn(word, "=");
-    const struct option_spec *spec = option_specs;
-    while (spec->flag && (strlen(spec->flag) != length || strncmp(spec->flag, word, length) != 0))
-        spec++;
-    if (!spec->flag) {
+    const struct option_spec *spec = find_option(word);
+    if (!spec) {
         log_message("unknown option '%s'; see 'nonic --help'", word);
         return NULL;
     }
@@ -99,6 +112,32 @@ static int run_command(const struct command *command, char **words)
     return options_get() ? command->run(words) : EXIT_USAGE;
 }
 
+/* Takes the device's options out from among the words, the first of which names the tool. */
+static int run_tool(char **words)
+{
+    char **kept = words;
+    const char *device_option = NULL;
+    bool is_system = false;
+    bool options_ended = false;
+    for (char **word = words; *word;) {
+        options_ended |= strcmp(*word, "--") == 0;
+        is_system |= !options_ended && strcmp(*word, "--system") == 0;
+        if (options_ended || !find_option(*word)) {
+            *kept++ = *word++;
+            continue;
+        }
+        device_option = find_option(*word)->flag;
+        if (!(word = take_option(word)))
+            return EXIT_USAGE;
+    }
+    *kept = NULL;
+    if (is_system && device_option) {
+        log_message("%s is for nonic's device, and does not go with --system", device_option);
+        return EXIT_USAGE;
+    }
+    return is_system || options_get() ? command_measure(words, is_system) : EXIT_USAGE;
+}
+
 static int dispatch(char **words)
 {
     if (!*words) {
@@ -113,7 +152,7 @@ static int dispatch(char **words)
     }
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
         if (strcmp(*words, commands[i].name) == 0)
-            return run_command(&commands[i], words + 1);
+            return commands[i].run ? run_command(&commands[i], words + 1) : run_tool(words);
     }
     log_message("unknown command '%s'; see 'nonic --help'", *words);
     return EXIT_USAGE;

@@ -1,0 +1,193 @@
+#include "measure/bench/command.h"
+
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "measure/bench/session.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <unistd.h>
+
+#define USUAL_DEPTH 128
+/* Large messages get less depth, or one queueful would take seconds. */
+#define USUAL_BYTES_IN_FLIGHT (256 * MIB)
+
+static const char synopsis[] =
+    "Usage: nonic bench TEST [HOST] [OPTION...]\n"
+    "       nonic bench --serve\n\n"
+    "Measures latency or bandwidth, and where the CPU's cycles go. TEST is write-lat, read-lat,\n"
+    "send-lat, atomic-lat, write-bw, read-bw, send-bw or atomic-bw. The client chooses "
+    "everything.\n"
+    "Without HOST it starts a server of its own.";
+
+static const struct test {
+    const char *name;
+    enum operation operation;
+    bool is_latency;
+    void (*run)(const struct common_settings *settings, const union address *server,
+                struct bench_report *report);
+} tests[] = {
+    {"write-lat", OPERATION_WRITE, true, bench_run_client},
+    {"read-lat", OPERATION_READ, true, bench_run_client},
+    {"send-lat", OPERATION_SEND, true, bench_run_client},
+    {"atomic-lat", OPERATION_ATOMIC, true, bench_run_client},
+    {"write-bw", OPERATION_WRITE, false, bench_run_client},
+    {"read-bw", OPERATION_READ, false, bench_run_client},
+    {"send-bw", OPERATION_SEND, false, bench_run_client},
+    {"atomic-bw", OPERATION_ATOMIC, false, bench_run_client},
+};
+
+struct wishes {
+    struct bench_plan plan; /* Zero stands for a default. */
+    struct sweep sweep;
+    const char *sizes;
+    const char *plot;
+    bool duplex, events, histograms;
+};
+
+static const struct test *find_test(const char *name)
+{
+    for (size_t i = 0; name && i < ARRAY_SIZE(tests); i++) {
+        if (strcmp(tests[i].name, name) == 0)
+            return &tests[i];
+    }
+    if (name)
+        log_message("there is no test '%s'; see 'nonic bench --help'", name);
+    else
+        log_message("bench needs a test, as in 'nonic bench write-lat'; see 'nonic bench --help'");
+    return NULL;
+}
+
+static bool choose_sizes(struct wishes *wishes, const struct test *test)
+{
+    bool is_atomic = test->operation == OPERATION_ATOMIC;
+    const char *sizes = wishes->sizes;
+    if (!sizes && wishes->plot && !is_atomic)
+        sizes = "8-1m";
+    else if (!sizes)
+        sizes = test->is_latency || is_atomic ? "8" : "64k";
+    if (!sweep_parse(sizes, &wishes->sweep))
+        return refuse_usage("--size: expected up to %d sizes from 1 B to %s, as in 4k, 8-1m or "
+                            "8,64,4k, not '%s'",
+                            BENCH_SIZES_MAX, size_label(BENCH_SIZE_MAX).text, sizes);
+    if (is_atomic && wishes->sweep.count > 1)
+        return refuse_usage("--size: an atomic operation has 8 bytes");
+    return true;
+}
+
+static bool complete_plan(struct wishes *wishes, const struct test *test)
+{
+    struct bench_plan *plan = &wishes->plan;
+    if (!choose_sizes(wishes, test))
+        return false;
+    if (test->is_latency && (plan->depth || plan->post_list || plan->signal))
+        return refuse_usage("%s has one request at a time; --depth, --post-list and --signal are "
+                            "for the -bw tests",
+                            test->name);
+    if (plan->count && plan->duration)
+        return refuse_usage("give --count or --duration, not both");
+    plan->operation = test->operation;
+    plan->is_latency = test->is_latency;
+    plan->largest_size = wishes->sweep.sizes[wishes->sweep.count - 1];
+    plan->duplex = wishes->duplex;
+    plan->events = wishes->events;
+    if (!plan->post_list)
+        plan->post_list = 1;
+    if (!plan->depth && !test->is_latency)
+        plan->depth = max_u64(min_u64(USUAL_DEPTH, USUAL_BYTES_IN_FLIGHT / plan->largest_size),
+                              max_u64(plan->post_list, plan->signal));
+    if (!plan->depth)
+        plan->depth = 1;
+    if (!plan->duration)
+        plan->duration = wishes->sweep.count > 1 ? SECOND / 5 : SECOND;
+    const char *objection = plan_objection(plan);
+    return !objection || refuse_usage("%s", objection);
+}
+
+/* Finds a bad path before the run, and leaves an earlier plot alone until there is a new one. */
+static bool can_write_plot(const char *path)
+{
+    bool existed = access(path, F_OK) == 0;
+    FILE *file = fopen(path, "ae");
+    if (!file)
+        return fail_because("cannot write '%s': %s", path, strerror(errno));
+    fclose(file);
+    if (!existed)
+        unlink(path);
+    return true;
+}
+
+static void write_plot(const struct bench_report *report, const char *path)
+{
+    FILE *file = fopen(path, "we");
+    if (file)
+        report_plot(report, file);
+    if (!file || (ferror(file) | fclose(file)) != 0)
+        outcome_record("cannot write '%s': %s", path, strerror(errno));
+}
+
+static enum status run_test(const struct test *test, const struct wishes *wishes,
+                            const struct common_settings *settings)
+{
+    struct bench_report report = {test->name, &wishes->plan, &wishes->sweep, settings->json,
+                                  .histograms = wishes->histograms};
+    struct tool_service service = bench_service_make();
+    struct counterpart server = {0};
+    if ((!wishes->plot || can_write_plot(wishes->plot)) &&
+        counterpart_find(&server, &service, settings))
+        test->run(settings, &server.address, &report);
+    counterpart_release(&server);
+    if (wishes->plot && report.count)
+        write_plot(&report, wishes->plot);
+    report_end(&report);
+    return outcome_conclude(false);
+}
+
+int bench_command(char **words)
+{
+    struct wishes wishes = {
+        .plan = {.threads = 1, .qps = 1, .inline_size = 64, .warmup = 50 * MILLISECOND}};
+    struct bench_plan *plan = &wishes.plan;
+    const struct argument arguments[] = {
+        {"--size", "SIZES",
+         "One size, a sweep such as 8-1m, or a list (default 8, or 64k for -bw).",
+         .text = &wishes.sizes},
+        {"--duration", "TIME", "Measure each size for this long (default 1s, or 200ms in a sweep).",
+         .duration = &plan->duration, .least = 1},
+        {"--count", "N", "Or measure N operations on each QP.", .number = &plan->count, .least = 1,
+         .most = UINT64_C(1) << 48},
+        {"--warmup", "TIME", "Run for this long first (default 50ms).", .duration = &plan->warmup},
+        {"--depth", "N", "Requests in flight on each QP (default 128).", .number = &plan->depth,
+         .least = 1, .most = BENCH_DEPTH_MAX},
+        {"--post-list", "N", "Requests in each call (default 1).", .number = &plan->post_list,
+         .least = 1, .most = BENCH_DEPTH_MAX},
+        {"--signal", "N", "Signal every Nth request (default 32 up to 8k, and 1 above).",
+         .number = &plan->signal, .least = 1, .most = BENCH_DEPTH_MAX},
+        {"--inline", "SIZE", "Send messages up to this size inline (default 64).",
+         .size = &plan->inline_size, .most = BENCH_INLINE_MAX},
+        {"--qps", "N", "QPs of each thread (default 1).", .number = &plan->qps, .least = 1,
+         .most = BENCH_LANES_MAX},
+        {"--threads", "N", "Threads on each side (default 1).", .number = &plan->threads,
+         .least = 1, .most = BENCH_THREADS_MAX},
+        {"--duplex", NULL, "The server does the same at the same time.", .on = &wishes.duplex},
+        {"--events", NULL, "Sleep on completion events instead of polling.", .on = &wishes.events},
+        {"--histogram", NULL, "Report each size of a sweep in full.", .on = &wishes.histograms},
+        {"--plot", "FILE.svg", "Draw the sweep (by default of 8-1m).", .text = &wishes.plot},
+        {0},
+    };
+    struct command_line line = {"bench", synopsis, arguments, BENCH_PORT, .client_operands = 2};
+    enum status status = STATUS_OK;
+    if (!command_line_parse(&line, words, &status))
+        return status;
+    if (line.common.serve) {
+        struct tool_service service = bench_service_make();
+        return server_run(&service, &line.common);
+    }
+    const struct test *test = find_test(line.operands[0]);
+    line.common.host = line.operands[1];
+    if (!test || !complete_plan(&wishes, test))
+        return STATUS_USAGE;
+    plan->pins = !line.common.host && plan_busies_server(plan);
+    plan->first_cpu = (uint64_t)sched_getcpu();
+    return run_test(test, &wishes, &line.common);
+}

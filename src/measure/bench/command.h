@@ -1,0 +1,4 @@
+#pragma once
+
+/* Takes the words after `nonic bench`, and returns the exit status. */
+int bench_command(char **words);

@@ -1,0 +1,58 @@
+/* What the two sides of a benchmark say to each other, on a link that carries nothing else.
+ *
+ *     client   PLAN       START       DONE         START ...
+ *     server        PLAN       START      DONE
+ *
+ * The server may say FAILED at any time. */
+#pragma once
+
+#include "measure/bench/plan.h"
+#include "measure/link/buffer.h"
+#include "measure/link/link.h"
+
+enum control_kind {
+    CONTROL_PLAN = 1,
+    CONTROL_START,
+    CONTROL_DONE,
+    CONTROL_FAILED,
+};
+
+/* Where one side's QPs and buffers are. */
+struct team_address {
+    uint64_t buffer, key;
+    uint64_t qp_numbers[BENCH_LANES_MAX];
+};
+
+/* What one side did in a round. */
+struct team_work {
+    uint64_t issued; /* With the warm-up. */
+    uint64_t measured;
+    uint64_t nanoseconds;
+};
+
+/* All but the text are big-endian words on the way. */
+struct control_message {
+    char failure[FAILURE_MAX];
+    uint64_t kind;
+    uint64_t size;
+    struct team_work work;
+    struct bench_plan plan;
+    struct team_address address;
+};
+
+struct control {
+    struct link *link;
+    struct buffer buffer;
+    bool sending;
+    bool has_message;
+};
+
+/* Prepares the link, which is not yet connected. */
+bool control_open(struct control *control, struct link *link);
+void control_close(struct control *control);
+
+bool control_send(struct control *control, const struct control_message *message);
+bool control_receive(struct control *control, enum control_kind kind,
+                     struct control_message *message);
+/* Returns at a message, the deadline or a sideline's ring. False if the link is at its end. */
+bool control_wait(struct control *control, uint64_t deadline);

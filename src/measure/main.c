@@ -1,0 +1,36 @@
+/* What `nonic ping`, `nonic bench` and `nonic io` execute, once the environment is set. */
+#include "base/compiler.h"
+#include "base/log.h"
+#include "measure/bench/command.h"
+#include "measure/cli/outcome.h"
+#include "measure/io/command.h"
+#include "measure/ping/command.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int (*run)(char **words);
+} commands[] = {
+    {"ping", ping_command},
+    {"bench", bench_command},
+    {"io", io_command},
+};
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (size_t i = 0; i < ARRAY_SIZE(commands) && argc > 1; i++) {
+        if (strcmp(argv[1], commands[i].name) != 0)
+            continue;
+        int status = commands[i].run(argv + 2);
+        if (fflush(stdout) == 0 && !ferror(stdout))
+            return status;
+        log_message("cannot write to standard output");
+        return STATUS_FAILED;
+    }
+    log_message("this program serves 'nonic ping', 'nonic bench' and 'nonic io'; run one of those");
+    return STATUS_USAGE;
+}

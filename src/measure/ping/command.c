@@ -1,0 +1,50 @@
+#include "measure/ping/command.h"
+
+#include "base/clock.h"
+#include "measure/ping/rping.h"
+
+static const char synopsis[] =
+    "Usage: nonic ping [HOST] [OPTION...]\n"
+    "       nonic ping --serve\n\n"
+    "Checks a connection with rping's exchange, in which the server READs a buffer and WRITEs it\n"
+    "back. Every byte is compared. Without HOST it starts a server of its own.";
+
+int ping_command(char **words)
+{
+    struct ping_plan plan = {.size = 64, .interval = NOT_GIVEN};
+    struct key_handling keys = {0};
+    const struct argument arguments[] = {
+        {"--count", "N", "Stop after N rounds (default: at Ctrl-C).", .number = &plan.count,
+         .least = 1, .most = INT64_MAX},
+        {"--size", "SIZE", "Bytes per round (default 64).", .size = &plan.size, .least = 1,
+         .most = PING_SIZE_MAX},
+        {"--interval", "TIME", "From round to round (default 1s, or 0 with --count).",
+         .duration = &plan.interval},
+        {"--quiet", NULL, "Print only the summary.", .on = &plan.quiet},
+        {"--fresh-keys", NULL, "Bind a memory window with a new key for every transfer.",
+         .on = &keys.fresh},
+        {"--invalidate", NULL, "The same, and the server ends each key by send with invalidate.",
+         .on = &keys.invalidate, .side = FOR_BOTH},
+        {0},
+    };
+    struct command_line line = {"ping", synopsis, arguments, RPING_PORT, .client_operands = 1};
+    enum status status = STATUS_OK;
+    if (!command_line_parse(&line, words, &status))
+        return status;
+
+    struct rping_service rping = rping_service_make(line.common.serve && keys.invalidate);
+    if (line.common.serve)
+        return server_run(&rping.service, &line.common);
+
+    line.common.host = line.operands[0];
+    keys.fresh |= keys.invalidate;
+    if (plan.interval == NOT_GIVEN)
+        plan.interval = plan.count ? 0 : SECOND;
+    struct counterpart server;
+    if (counterpart_find(&server, &rping.service, &line.common))
+        rping_run_client(&line.common, &server.address, &plan, keys);
+    else
+        ping_run(NULL, &plan, line.common.json);
+    counterpart_release(&server);
+    return outcome_conclude(plan.count == 0);
+}

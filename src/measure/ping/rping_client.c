@@ -1,0 +1,170 @@
+#include "measure/ping/rping.h"
+
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "measure/link/buffer.h"
+#include "measure/link/bytes.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+    ADVERTISEMENT = 0,
+    GO_AHEAD = CACHE_LINE,
+    MESSAGES_SIZE = 2 * CACHE_LINE,
+    /* A bind, a send and an invalidation. */
+    SEND_DEPTH = 3,
+};
+
+struct client {
+    struct ping_transport transport;
+    struct link link;
+    struct key_handling keys;
+    size_t size;
+    struct buffer messages, source, sink;
+    struct ibv_mw *window;
+    uint32_t window_key;
+};
+
+static bool expect_go_ahead(struct client *client)
+{
+    return link_receive(&client->link, 0,
+                        buffer_slice(&client->messages, GO_AHEAD, REMOTE_BUFFER_SIZE));
+}
+
+static bool bind_window(struct client *client, const struct buffer *buffer, unsigned access)
+{
+    client->window_key = ibv_inc_rkey(client->window_key);
+    struct ibv_send_wr request = {
+        .opcode = IBV_WR_BIND_MW,
+        .bind_mw = {client->window,
+                    client->window_key,
+                    {buffer->mr, (uintptr_t)buffer->bytes, client->size, access}},
+    };
+    return link_post(&client->link, &request);
+}
+
+static bool end_window(struct client *client)
+{
+    struct ibv_send_wr request = {.opcode = IBV_WR_LOCAL_INV,
+                                  .invalidate_rkey = client->window_key};
+    return link_post(&client->link, &request);
+}
+
+static bool check_go_ahead(const struct client *client, const struct ibv_wc *completion)
+{
+    const char *peer = client->link.peer.text;
+    bool invalidated = completion->wc_flags & IBV_WC_WITH_INV;
+    if (completion->byte_len != REMOTE_BUFFER_SIZE)
+        return fail_because("%s is no ping server: it sent %u bytes", peer, completion->byte_len);
+    if (client->keys.invalidate &&
+        (!invalidated || completion->invalidated_rkey != client->window_key))
+        return fail_because("%s did not invalidate key 0x%x; stock rping cannot", peer,
+                            client->window_key);
+    return true;
+}
+
+static bool await_go_ahead(struct client *client)
+{
+    for (int pending = 2; pending; pending--) {
+        struct ibv_wc completion;
+        if (link_await(&client->link, &completion, 1) < 0)
+            return false;
+        if (is_receive(&completion) && !check_go_ahead(client, &completion))
+            return false;
+    }
+    return expect_go_ahead(client);
+}
+
+/* Lends the buffer to the server, until it gives the go-ahead. */
+static bool advertise(struct client *client, const struct buffer *buffer, unsigned access)
+{
+    if (client->window && !bind_window(client, buffer, access))
+        return false;
+    uint32_t key = client->window ? client->window_key : buffer->mr->rkey;
+    put_remote_buffer(
+        client->messages.bytes + ADVERTISEMENT,
+        (struct remote_buffer){(uintptr_t)buffer->bytes, key, (uint32_t)client->size});
+    return link_send(&client->link, 0,
+                     buffer_slice(&client->messages, ADVERTISEMENT, REMOTE_BUFFER_SIZE)) &&
+           await_go_ahead(client) &&
+           (!client->window || client->keys.invalidate || end_window(client));
+}
+
+static enum ping_result exchange(struct ping_transport *transport, struct ping_round *round)
+{
+    struct client *client = container_of(transport, struct client, transport);
+    ping_fill(client->source.bytes, client->size, round->number);
+    memset(client->sink.bytes, 0xff, client->size);
+    uint64_t start = clock_now();
+    if (!advertise(client, &client->source, IBV_ACCESS_REMOTE_READ) ||
+        !advertise(client, &client->sink, IBV_ACCESS_REMOTE_WRITE))
+        return PING_LOST;
+    round->nanoseconds = clock_now() - start;
+    if (client->window)
+        snprintf(round->remark, sizeof(round->remark), " key=0x%x", client->window_key);
+    return ping_compare(client->source.bytes, client->sink.bytes, client->size, round);
+}
+
+static bool idle(struct ping_transport *transport, uint64_t deadline)
+{
+    struct link *link = &container_of(transport, struct client, transport)->link;
+    struct ibv_wc completion;
+    link->sidelines[0] = (struct sideline){.descriptor = interrupt_descriptor()};
+    link->sideline_count = 1;
+    int found = link_poll(link, &completion, 1, deadline);
+    link->sideline_count = 0;
+    return found > 0 ? fail_because("%s spoke out of turn", link->peer.text) : found == 0;
+}
+
+static bool create_window(struct client *client)
+{
+    const struct link *link = &client->link;
+    if (!(link->device.device_cap_flags &
+          (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)))
+        return fail_because("%s has no type 2 memory windows, which fresh keys need",
+                            link_device_name(link));
+    if (!(client->window = ibv_alloc_mw(link->pd, IBV_MW_TYPE_2)))
+        return fail_because("cannot allocate a memory window: %s", strerror(errno));
+    client->window_key = client->window->rkey;
+    return true;
+}
+
+static bool connect_client(struct client *client, const struct common_settings *settings,
+                           const union address *server)
+{
+    struct link *link = &client->link;
+    if (!link_resolve(link, settings, server) ||
+        !link_prepare(link,
+                      (struct link_shape){.send_depth = 2 * SEND_DEPTH, .receive_depth = 1}) ||
+        (client->keys.fresh && !create_window(client)))
+        return false;
+    /* With windows, the regions themselves give the server nothing. */
+    unsigned read = client->window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_READ;
+    unsigned write = client->window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE;
+    return buffer_create(&client->messages, link->pd, MESSAGES_SIZE, IBV_ACCESS_LOCAL_WRITE) &&
+           buffer_create(&client->source, link->pd, client->size, read) &&
+           buffer_create(&client->sink, link->pd, client->size, IBV_ACCESS_LOCAL_WRITE | write) &&
+           expect_go_ahead(client) &&
+           link_connect(
+               link, greeting_make(TOOL_PING, client->keys.invalidate ? PING_WISH_INVALIDATE : 0));
+}
+
+void rping_run_client(const struct common_settings *settings, const union address *server,
+                      const struct ping_plan *plan, struct key_handling keys)
+{
+    struct client client = {.keys = keys, .size = plan->size};
+    bool connected = connect_client(&client, settings, server);
+    if (connected)
+        client.transport = (struct ping_transport){client.link.peer.text,
+                                                   link_device_name(&client.link), exchange, idle};
+    ping_run(connected ? &client.transport : NULL, plan, settings->json);
+
+    link_hang_up(&client.link);
+    if (client.window)
+        ibv_dealloc_mw(client.window);
+    buffer_destroy(&client.messages);
+    buffer_destroy(&client.source);
+    buffer_destroy(&client.sink);
+    link_close(&client.link);
+}

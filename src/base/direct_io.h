@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -18,6 +19,14 @@ static inline int direct_open_for_reading(const char *path)
 static inline int direct_eventfd(int flags)
 {
     return (int)syscall(SYS_eventfd2, 0, flags);
+}
+
+/* The same file, with an offset and locks of its own. */
+static inline int direct_reopen(int fd, int flags)
+{
+    char path[sizeof("/proc/thread-self/fd/-2147483648")];
+    snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
 }
 
 static inline void direct_close(int fd)

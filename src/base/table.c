@@ -4,7 +4,8 @@
 
 bool table_create(struct table *table, size_t entry_size, uint32_t capacity)
 {
-    *table = (struct table){.entry_size = entry_size, .capacity = capacity};
+    *table =
+        (struct table){.entry_size = entry_size, .capacity = capacity, .rest = REST_BEFORE_REUSE};
     if (reserve_create(&table->entries, entry_size * capacity, -1) &&
         reserve_create(&table->free_links, sizeof(uint32_t) * capacity, -1))
         return true;
@@ -38,7 +39,7 @@ static bool take_new(struct table *table, uint32_t *number)
 
 bool table_take(struct table *table, uint32_t *number)
 {
-    if (table->free_count < REST_BEFORE_REUSE && take_new(table, number))
+    if (table->free_count <= table->rest && take_new(table, number))
         return true;
     if (!table->free_count)
         return false;

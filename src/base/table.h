@@ -10,6 +10,7 @@ struct table {
     struct reserve free_links; /* uint32_t: the number freed after this one. */
     size_t entry_size;
     uint32_t capacity;
+    uint32_t rest;           /* This many numbers wait before the oldest is used again. */
     _Atomic uint32_t extent; /* Entries below this exist; new ones are zero. */
     uint32_t free_count, oldest_free, newest_free;
 };

@@ -6,10 +6,13 @@
 #include "shm/segment.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 
 #define SHARED_CHANNELS (SESSION_SHARE_COUNT - SHARE_FIRST_CHANNEL)
 _Static_assert(SHARED_CHANNELS <= 64, "one bit for each shared channel");
+
+#define CHECK_DELAY (20 * MILLISECOND)
 
 static _Atomic uint64_t shares_in_use;
 static _Atomic uint32_t last_serial;
@@ -44,6 +47,42 @@ static uint32_t share(int fd)
     return 0;
 }
 
+static uint32_t waiting_events(const struct cq *cq)
+{
+    return cq_signal_count(atomic_load(&cq->shared->signal)) - cq->events_taken;
+}
+
+static struct cq *first_fired(const struct channel *channel)
+{
+    list_for_each(link, &channel->cqs)
+        if (waiting_events(container_of(link, struct cq, channel_link)))
+            return container_of(link, struct cq, channel_link);
+    return NULL;
+}
+
+void channel_check_soon(struct channel *channel)
+{
+    if (!atomic_load(&channel->checker.deadline))
+        service_arm(&channel->checker, clock_now() + CHECK_DELAY);
+}
+
+static void check(struct timer *timer)
+{
+    struct channel *channel = container_of(timer, struct channel, checker);
+    struct pollfd descriptor = {channel->ibv.fd, POLLIN, 0};
+    pthread_mutex_lock(&channel->lock);
+    bool looks_stuck = first_fired(channel) &&
+                       syscall(SYS_ppoll, &descriptor, 1L, &(struct timespec){0}, NULL, 0L) == 0;
+    if (looks_stuck && channel->looked_stuck) {
+        channel->repairs++;
+        channel_wake(channel, 1);
+    } else if (looks_stuck) {
+        channel_check_soon(channel);
+    }
+    channel->looked_stuck = looks_stuck && !channel->looked_stuck;
+    pthread_mutex_unlock(&channel->lock);
+}
+
 int channel_init(struct channel *channel)
 {
     channel->ibv.fd = direct_eventfd(EFD_CLOEXEC | EFD_SEMAPHORE);
@@ -51,12 +90,14 @@ int channel_init(struct channel *channel)
         return errno;
     pthread_mutex_init(&channel->lock, NULL);
     list_init(&channel->cqs);
+    channel->checker.expired = check;
     channel->name = share(channel->ibv.fd);
     return 0;
 }
 
 void channel_release(struct channel *channel)
 {
+    service_cancel(&channel->checker);
     if (channel->name) {
         session_withdraw(channel->name % 256);
         free_share(channel->name % 256);
@@ -75,11 +116,6 @@ void channel_add(struct channel *channel, struct cq *cq)
     pthread_mutex_unlock(&channel->lock);
 }
 
-static uint32_t waiting_events(const struct cq *cq)
-{
-    return cq_signal_count(atomic_load(&cq->shared->signal)) - cq->events_taken;
-}
-
 void channel_remove(struct channel *channel, struct cq *cq)
 {
     pthread_mutex_lock(&channel->lock);
@@ -88,6 +124,8 @@ void channel_remove(struct channel *channel, struct cq *cq)
     uint32_t unsent = atomic_load(&cq->shared->forwarded);
     for (uint32_t left = waiting_events(cq); left > unsent && eventfd_try_take(channel->ibv.fd);)
         left--;
+    if (first_fired(channel))
+        channel_check_soon(channel);
     pthread_mutex_unlock(&channel->lock);
 }
 
@@ -116,23 +154,26 @@ static void fire_backlogs(struct channel *channel)
     pthread_mutex_unlock(&channel->lock);
 }
 
-static struct cq *find_fired(struct channel *channel)
+static struct cq *take_fired(struct channel *channel)
 {
-    struct cq *found = NULL;
     pthread_mutex_lock(&channel->lock);
-    list_for_each(link, &channel->cqs) {
-        struct cq *cq = container_of(link, struct cq, channel_link);
-        if (!waiting_events(cq))
-            continue;
+    struct cq *cq = first_fired(channel);
+    if (cq) {
         cq_signal_woken(cq->shared, ++cq->events_taken);
-        object_event_delivered(&cq->object);
-        list_remove(link);
-        list_append(&channel->cqs, link);
-        found = cq;
-        break;
+        list_remove(&cq->channel_link);
+        list_append(&channel->cqs, &cq->channel_link);
+    } else if (channel->repairs && !list_is_empty(&channel->cqs)) {
+        /* The sender has counted its event after all. Whoever saw that must not block. */
+        channel->repairs--;
+        cq = container_of(channel->cqs.previous, struct cq, channel_link);
     }
+    if (cq)
+        object_event_delivered(&cq->object);
+    channel->looked_stuck = false;
+    if (first_fired(channel))
+        channel_check_soon(channel);
     pthread_mutex_unlock(&channel->lock);
-    return found;
+    return cq;
 }
 
 struct cq *channel_take_event(struct channel *channel)
@@ -140,13 +181,12 @@ struct cq *channel_take_event(struct channel *channel)
     if (load_relaxed(&channel->may_have_backlog) &&
         atomic_exchange(&channel->may_have_backlog, false))
         fire_backlogs(channel);
-    /* A count may belong to a CQ that is gone, or repeat one that was given on a sender's behalf.
-     */
+    /* A count may belong to a CQ that is gone. */
     for (;;) {
         uint64_t count = 0;
         if (read(channel->ibv.fd, &count, sizeof(count)) < 0)
             return NULL;
-        struct cq *cq = find_fired(channel);
+        struct cq *cq = take_fired(channel);
         if (cq)
             return cq;
     }

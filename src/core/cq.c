@@ -90,9 +90,9 @@ int cq_init(struct cq *cq, uint32_t entries, struct channel *channel, bool keeps
 void cq_release(struct cq *cq)
 {
     cq_table_remove(cq);
-    service_cancel(&cq->auditor);
     if (cq->channel)
         channel_remove(cq->channel, cq);
+    service_cancel(&cq->auditor);
     object_retire_events(&cq->object);
     if (cq->channel)
         channel_put(cq->channel);

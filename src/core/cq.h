@@ -75,8 +75,7 @@ struct cq {
     uint64_t demand; /* How many completions its queues could produce at once. */
 
     struct {
-        uint32_t polls, tail, events;
-        bool saw_firing;
+        uint32_t polls, tail;
     } audited;
 };
 

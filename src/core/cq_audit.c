@@ -8,7 +8,6 @@
 #define SOON (2 * MILLISECOND)
 /* While the program polls, audits are a formality, and senders are not asked for mail. */
 #define WHILE_POLLED (100 * MILLISECOND)
-#define WHILE_SUSPICIOUS (20 * MILLISECOND)
 
 void cq_audit_soon(struct cq *cq)
 {
@@ -16,19 +15,6 @@ void cq_audit_soon(struct cq *cq)
     uint64_t armed = atomic_load(&cq->auditor.deadline);
     if (!armed || armed > deadline)
         service_arm(&cq->auditor, deadline);
-}
-
-/* Takes over an event that has been in the making since the last audit. True to look again. */
-static bool check_firing(struct cq *cq)
-{
-    uint64_t signal = atomic_load(&cq->shared->signal);
-    uint32_t events = cq_signal_count(signal);
-    if (cq->audited.saw_firing && cq->audited.events == events && cq->channel &&
-        cq_signal_woken(cq->shared, events))
-        channel_wake(cq->channel, 1);
-    cq->audited.events = events;
-    cq->audited.saw_firing = atomic_load(&cq->shared->signal) & CQ_FIRING;
-    return cq->audited.saw_firing && cq->channel;
 }
 
 static bool reclaim_all(struct cq *cq)
@@ -52,10 +38,11 @@ void cq_audit(struct timer *timer)
     cq->audited.polls = cq->polls;
     cq->audited.tail = cq->tail;
     bool unfinished = reclaim_all(cq);
-    bool firing = check_firing(cq);
     cq_unlock(cq);
-    if (firing || unfinished || is_polled)
-        service_arm(timer, clock_now() + (firing ? WHILE_SUSPICIOUS : WHILE_POLLED));
+    if (cq->channel && atomic_load(&cq->shared->signal) & CQ_FIRING)
+        channel_check_soon(cq->channel);
+    if (unfinished || is_polled)
+        service_arm(timer, clock_now() + WHILE_POLLED);
 }
 
 void cq_answer_mail(struct cq *cq)
@@ -63,6 +50,5 @@ void cq_answer_mail(struct cq *cq)
     uint32_t forwarded = atomic_exchange(&cq->shared->forwarded, 0);
     if (forwarded && cq->channel)
         channel_wake(cq->channel, forwarded);
-    else
-        cq_audit_soon(cq);
+    cq_audit_soon(cq);
 }

@@ -228,13 +228,11 @@ static bool reclaim(struct receive_queue *queue)
     for (uint32_t i = 0, count = load_relaxed(&queue->straggler_count); i < count; i++) {
         uint32_t slot = queue->stragglers[i];
         struct held_slot *held = &queue->held[slot];
-        /* One audit later, the last of a dead sender's threads has surely stopped too. */
-        if (held->orphaned && !ring_has_arrival(&queue->ring, held->position)) {
+        if (claimant_is_gone(held->tag) && !ring_has_arrival(&queue->ring, held->position)) {
             queue->held[slot].busy = false;
             receive_queue_repost(queue, slot);
             continue;
         }
-        held->orphaned = !peer_tag_is_alive(held->tag);
         queue->stragglers[kept++] = slot;
     }
     store_relaxed(&queue->straggler_count, kept);

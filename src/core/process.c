@@ -144,7 +144,7 @@ static void after_fork_in_child(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* Before the program's own handlers, so that in the child theirs find the moved pages in place. */
+/* After the session's, whose lock is taken under ours. */
 static __attribute__((constructor(102))) void register_fork_handlers(void)
 {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);

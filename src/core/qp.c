@@ -11,8 +11,6 @@
 #include "shm/guard.h"
 #include "shm/heap.h"
 
-#define FLUSH_RETRY (10 * MILLISECOND)
-
 static uint32_t next_incarnation(void)
 {
     static _Atomic uint32_t last;
@@ -103,10 +101,10 @@ static void abandon_shared_parts(struct drain *drain, uint64_t guard_value)
 }
 
 /* For a QP whose gate is shut. Afterwards all that arrived for it is in its CQ. */
-static bool see_visitors_out(struct qp *qp, bool may_wait_long)
+static bool see_visitors_out(struct qp *qp)
 {
-    struct qp_drain visitors = {
-        {visits_qp, abandon_shared_parts, GUARD_PATIENCE, may_wait_long, false}, qp};
+    struct qp_drain visitors = {{visits_qp, abandon_shared_parts, GUARD_PATIENCE, false, false},
+                                qp};
     if (!guards_drain(&visitors.drain))
         return false;
     read_mail(qp);
@@ -131,9 +129,9 @@ static void flush_sends(struct qp *qp)
 
 static void flush_receives(struct qp *qp)
 {
-    qp->flush_pending = !see_visitors_out(qp, false);
+    qp->flush_pending = !see_visitors_out(qp);
     if (qp->flush_pending) {
-        service_arm(&qp->timer, clock_now() + FLUSH_RETRY);
+        service_arm(&qp->timer, clock_now() + GUARD_RETRY);
     } else if (has_own_receives(qp)) {
         cq_lock(receive_cq(qp));
         receive_queue_flush(qp->receives);
@@ -328,7 +326,12 @@ static void purge(struct cq *cq, uint32_t qpn)
 static void start_over(struct qp *qp, uint32_t incarnation)
 {
     shut_gate(qp, gate_make(incarnation, 0, IBV_QPS_RESET));
-    see_visitors_out(qp, true);
+    qp->flush_pending = false;
+    while (!see_visitors_out(qp)) {
+        spin_unlock(&qp->lock);
+        clock_sleep(GUARD_RETRY);
+        spin_lock(&qp->lock);
+    }
     if (qp->path)
         qp->path->close(qp);
     qp->path = NULL;
@@ -343,7 +346,7 @@ static void start_over(struct qp *qp, uint32_t incarnation)
 
     qp->sends.runnable = qp->sends.finished = qp->sends.posted;
     store_relaxed(&qp->sends.retired, qp->sends.posted);
-    qp->flush_pending = qp->established = false;
+    qp->established = false;
     qp->attributes = (struct ibv_qp_attr){.cap = qp->attributes.cap};
 }
 

@@ -12,8 +12,7 @@
  * by a sender that has not finished, or it is parked until the right CQ is polled. */
 struct held_slot {
     bool busy;
-    bool arrived;  /* A straggler, in the sweep under way. */
-    bool orphaned; /* A straggler whose sender was dead at the last audit. */
+    bool arrived; /* A straggler, in the sweep under way. */
     uint32_t position, tag;
     uint32_t next_parked;
     struct arrival_facts facts;

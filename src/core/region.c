@@ -119,7 +119,8 @@ void *region_map_special(const struct region_facts *facts, uint32_t access, uint
         access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
     if (flags & REGION_NULL && !writes)
         address += NULL_MEMORY_ZEROS;
-    if (flags & IBV_ACCESS_ON_DEMAND && !memory_fault_in(address, length, writes))
+    if (flags & (IBV_ACCESS_ON_DEMAND | REGION_PROTECTED) &&
+        !memory_fault_in(address, length, writes))
         return NULL;
     return pointer_from(address);
 }

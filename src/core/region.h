@@ -10,7 +10,8 @@
 
 #define FLUSH_ACCESS (NEWER_ACCESS_FLUSH_GLOBAL | NEWER_ACCESS_FLUSH_PERSISTENT)
 /* A region with none of these needs only its PD, access and bounds checked. */
-#define REGION_SPECIAL (REGION_HOLED | REGION_WINDOW | REGION_NULL | IBV_ACCESS_ON_DEMAND)
+#define REGION_SPECIAL \
+    (REGION_HOLED | REGION_PROTECTED | REGION_WINDOW | REGION_NULL | IBV_ACCESS_ON_DEMAND)
 
 struct region {
     /* Any thread reads these. The key is stored last, with release; after that only the key, the
@@ -23,6 +24,7 @@ struct region {
     uint32_t index;
     uint32_t last_key;
     bool withdrawn; /* Peers no longer see it. */
+    bool was_moved; /* During a fork. */
 
     struct object *owner;  /* Its MR, which windows keep in use. */
     struct window *window; /* See core/window.c. */

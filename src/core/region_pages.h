@@ -15,8 +15,6 @@ void region_pages_detach(struct region *region, bool found_evicted);
 /* An evicted visitor may still copy through `key`: gives those pages back to the program. */
 void region_pages_abandon(uint32_t key);
 
-bool region_pages_exist(void);
-
 enum page_change {
     PAGES_UNMAPPED,  /* Or replaced, or moved elsewhere. */
     PAGES_ADVISED,   /* In a way that works on private pages only. */

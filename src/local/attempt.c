@@ -22,6 +22,9 @@ enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result resu
         return VERDICT_BUSY;
     case TRANSFER_FAULT:
         return attempt_refuse(attempt, fault);
+    case TRANSFER_LOCAL_FAULT:
+        attempt->status = IBV_WC_LOC_PROT_ERR;
+        return VERDICT_FAILED;
     default:
         attempt->status = IBV_WC_RETRY_EXC_ERR;
         return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;

@@ -59,6 +59,8 @@ static bool overlaps_unplaced(struct target *target, uint64_t address, uint64_t 
     for (uint32_t position = target->unplaced_from; position != target->unplaced_to; position++) {
         if (!is_unplaced(ring, position))
             continue;
+        if (target->has_spilled)
+            return true;
         struct scatter scatter;
         ring_read(ring, position, GRH_SIZE + MAX_MTU_BYTES, &scatter);
         for (const struct ibv_sge *sge = scatter.sges; sge < scatter.sges + scatter.count; sge++)
@@ -151,8 +153,11 @@ static enum transfer_result leave_payload(struct attempt *attempt, const struct 
         return TRANSFER_LOST;
 
     store_relaxed(&arrival->unplaced, plan->position + 1);
-    if (target->unplaced_from == target->unplaced_to)
+    if (target->unplaced_from == target->unplaced_to) {
         target->unplaced_from = plan->position;
+        target->has_spilled = false;
+    }
+    target->has_spilled |= method == METHOD_SPILL;
     target->unplaced_to = plan->position + 1;
     target->news |= NEWS_DEFERRED;
     return TRANSFER_DONE;

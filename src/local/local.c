@@ -1,5 +1,6 @@
 #include "local/local.h"
 
+#include "core/access.h"
 #include "core/qp_table.h"
 #include "local/express.h"
 #include "local/relay_client.h"
@@ -25,7 +26,9 @@ struct link {
         enum verdict verdict; /* VERDICT_DONE for none. */
         uint32_t request;
         uint64_t since;
+        bool asked_for_audit;
     } wait;
+    uint64_t impatient_until; /* An unreliable QP has just given up on a busy owner. */
     struct relay_client client;
     struct relay_server server;
     struct target xrc_connection;
@@ -48,17 +51,15 @@ static int open_link(struct qp *qp)
 static void stop(struct qp *qp)
 {
     struct link *link = qp->path_state;
-    target_leave(&link->target);
-    target_leave(link->connection);
+    target_forget(&link->target);
+    target_forget(&link->xrc_connection);
     relay_client_close(&link->client);
 }
 
 static void close_link(struct qp *qp)
 {
     struct link *link = qp->path_state;
-    target_forget(&link->target);
-    target_forget(&link->xrc_connection);
-    relay_server_close(&link->server);
+    relay_server_close(&link->server, qp);
     free(link);
 }
 
@@ -104,8 +105,14 @@ static NOINLINE bool run_in_full(struct qp *qp, struct link *link, const struct 
     attempt.wr = wr;
     attempt.is_last_try = false;
     attempt.gather.length = 0;
+    /* Another thread may take our own region away, and must then wait for all but a short copy. */
+    bool is_short = qp->ibv.qp_type == IBV_QPT_UD;
+    if (!is_short)
+        access_begin();
     enum verdict verdict =
         evicted ? attempt_conclude(&attempt, TRANSFER_LOST, OUTCOME_DONE) : attempt_run(&attempt);
+    if (!is_short)
+        access_end();
     if (verdict != VERDICT_DONE && verdict != VERDICT_FAILED)
         return false;
     send_queue_count(&qp->sends, 1);
@@ -144,8 +151,11 @@ static uint64_t patience_for(const struct qp *qp, const struct link *link, enum 
     const struct ibv_qp_attr *attributes = &qp->attributes;
     if (verdict == VERDICT_RELAY)
         return NEVER;
-    if (!qp_is_reliable(qp))
-        return verdict == VERDICT_UNANSWERED ? 0 : UNRELIABLE_PATIENCE;
+    if (!qp_is_reliable(qp)) {
+        bool is_hopeless = verdict == VERDICT_UNANSWERED ||
+                           (verdict == VERDICT_BUSY && link->wait.since < link->impatient_until);
+        return is_hopeless ? 0 : UNRELIABLE_PATIENCE;
+    }
     if (verdict == VERDICT_UNANSWERED && attributes->timeout)
         return (attributes->retry_cnt + 1) * ack_timeout(attributes->timeout);
     if (verdict == VERDICT_NOT_READY && attributes->rnr_retry != RNR_RETRY_FOR_EVER)
@@ -162,8 +172,15 @@ static bool wait_more(struct qp *qp, struct link *link, enum verdict verdict)
         link->wait.verdict = verdict;
         link->wait.request = qp->sends.finished;
         link->wait.since = now;
+        link->wait.asked_for_audit = false;
     }
     uint64_t waited = now - link->wait.since;
+    /* A sender that died may have claimed the last receive. */
+    if (verdict == VERDICT_NOT_READY && link->target.ring.has_many_senders &&
+        waited > POLLED_RETRIES && !link->wait.asked_for_audit) {
+        link->wait.asked_for_audit = true;
+        target_ask_for_audit(&link->target);
+    }
     uint64_t patience = patience_for(qp, link, verdict);
     if (waited >= patience)
         return false;
@@ -198,6 +215,8 @@ static enum verdict give_up(struct link *link, struct attempt *attempt, enum ver
         attempt->is_last_try = true;
         return step(link, attempt);
     }
+    if (verdict == VERDICT_BUSY && link->wait.since >= link->impatient_until)
+        link->impatient_until = clock_now() + 10 * UNRELIABLE_PATIENCE;
     attempt->gather.length = request_length(attempt->wr);
     finish(attempt);
     return VERDICT_DONE;

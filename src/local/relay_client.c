@@ -35,7 +35,7 @@ void relay_client_close(struct relay_client *relay)
 {
     if (relay->area) {
         if (relay->count)
-            store_release(&relay->area->collected, relay->sequence);
+            atomic_store(&relay->area->collected, relay->sequence);
         end_turn(relay);
         pages_unmap(relay->area, sizeof(*relay->area));
         if (gate_incarnation(atomic_load(&relay->qp->gate)) != relay->incarnation)

@@ -205,14 +205,20 @@ void relay_serve(struct relay_server *relay, struct qp *qp)
         qp_enter_error(qp, outcome);
 }
 
-void relay_server_close(struct relay_server *relay)
+/* Then the requester frees the area, once it has read it. */
+static bool result_is_awaited(const struct relay_server *relay)
 {
-    if (relay->area) {
-        /* A result that waits is freed by the requester. */
-        if (load_acquire(&relay->area->collected) == relay->sequence)
-            relay_area_free(&home, relay->incarnation);
+    return relay->area && (int32_t)(relay->sequence - atomic_load(&relay->area->collected)) > 0 &&
+           relay->requester && segment_is_alive(&relay->requester->segment);
+}
+
+void relay_server_close(struct relay_server *relay, const struct qp *qp)
+{
+    uint32_t incarnation = atomic_exchange(&qp->shared->relay_wanted, 0);
+    if (incarnation == qp->receiver->incarnation && !result_is_awaited(relay))
+        relay_area_free(&home, incarnation);
+    if (relay->area)
         pages_unmap(relay->area, sizeof(*relay->area));
-    }
     if (relay->requester)
         peer_put(relay->requester);
 }

@@ -15,4 +15,4 @@ struct relay_server {
 
 /* Serves the waiting batch, if there is one. The QP may be in the error state afterwards. */
 void relay_serve(struct relay_server *relay, struct qp *qp);
-void relay_server_close(struct relay_server *relay);
+void relay_server_close(struct relay_server *relay, const struct qp *qp);

@@ -42,6 +42,7 @@ struct target {
     uint32_t cq_index, cq_bucket;
     bool cq_keeps_times;
     uint32_t unplaced_from, unplaced_to; /* Positions where our payloads may still wait. */
+    bool has_spilled;                    /* One of those may be for any address. */
 
     struct seen_region region;
 };
@@ -107,7 +108,8 @@ static ALWAYS_INLINE void target_leave(struct target *target)
     if (!target->inside)
         return;
     target_tell_news(target);
-    if (likely(target->gate != NO_GATE && target_counts_packets(target)))
+    if (likely(target->gate != NO_GATE && target_counts_packets(target) &&
+               guard_holds(&target->guard)))
         store_relaxed(&target->qp->expected_psn, target->psn & 0xffffff);
     guard_leave(&target->guard);
     target->inside = false;

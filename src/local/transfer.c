@@ -1,5 +1,7 @@
 #include "local/transfer.h"
 
+#include "memory/mappings.h"
+
 #include <errno.h>
 
 /* The guard changes between chunks, so that the owner never waits long for a live visitor. */
@@ -63,8 +65,13 @@ static enum transfer_result copy_across(struct target *target, struct span *loca
     long copied = syscall(call, pid, ours, (long)count, theirs, body == length ? 1L : 2L, 0L);
     if (copied == (long)length)
         return TRANSFER_DONE;
-    if (copied >= 0 || errno == EFAULT)
+    if (copied >= 0 || errno == EFAULT) {
+        for (unsigned i = 0; i < count; i++)
+            if (!memory_fault_in((uintptr_t)ours[i].iov_base, ours[i].iov_len,
+                                 kind == TRANSFER_READ))
+                return TRANSFER_LOCAL_FAULT;
         return segment_is_alive(&target->peer->segment) ? TRANSFER_FAULT : TRANSFER_AGAIN;
+    }
     /* It has died, or we have lost the right to reach it. The relay needs no rights. */
     if (errno != ENOMEM)
         store_relaxed(&target->peer->pid, 0);

@@ -9,9 +9,10 @@
 
 enum transfer_result {
     TRANSFER_DONE,
-    TRANSFER_AGAIN, /* It stopped before the end of the message, so it can be repeated. */
-    TRANSFER_FAULT, /* The owner's memory is not there. */
-    TRANSFER_LOST,  /* We were evicted as it ended, and cannot know whether it landed. */
+    TRANSFER_AGAIN,       /* It stopped before the end of the message, so it can be repeated. */
+    TRANSFER_FAULT,       /* The owner's memory is not there. */
+    TRANSFER_LOCAL_FAULT, /* Ours is not. */
+    TRANSFER_LOST,        /* We were evicted as it ended, and cannot know whether it landed. */
 };
 
 enum transfer_kind {

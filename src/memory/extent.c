@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/direct_io.h"
 #include "base/table.h"
+#include "memory/leftover.h"
 #include "memory/solitude.h"
 #include "shm/home.h"
 #include "shm/peer.h"
@@ -42,7 +43,10 @@ bool extents_open(void)
     extents.inode = status.st_ino;
     extents.device = status.st_dev;
     extents.next_offset = EXTENT_BASE;
-    return table_create(&extents.table, sizeof(struct extent), MAX_EXTENTS);
+    bool created = table_create(&extents.table, sizeof(struct extent), MAX_EXTENTS);
+    /* A peer drops its window onto an ended extent when the index comes back. */
+    extents.table.rest = 0;
+    return created;
 }
 
 void extents_close(void)
@@ -89,9 +93,9 @@ static bool is_movable(const struct mapping *mapping)
 {
     uint64_t stack = (uintptr_t)__builtin_frame_address(0);
     /* A private mapping of our file is what moving back leaves under running threads. */
-    return (mapping->is_plain || is_of_home(mapping)) && !mapping->is_shared &&
-           mapping->protection == (PROT_READ | PROT_WRITE) && !mapping->has_fork_advice &&
-           (stack < mapping->start || stack >= mapping->end);
+    return (mapping->kind == MAPPING_PLAIN || mapping->kind == MAPPING_SEGMENT) &&
+           !mapping->is_shared && mapping->protection == (PROT_READ | PROT_WRITE) &&
+           !mapping->has_fork_advice && (stack < mapping->start || stack >= mapping->end);
 }
 
 static struct interval longest_movable_run(uint64_t start, uint64_t end)
@@ -172,7 +176,7 @@ static struct extent *move_alone(uint64_t start, uint64_t end)
     struct interval run = longest_movable_run(start, end);
     uint32_t index = 0;
     if (run.start == run.end || run.end - run.start > BYTE_BUDGET - extents.bytes ||
-        !table_take(&extents.table, &index))
+        memory_may_be_pinned() || !table_take(&extents.table, &index))
         return NULL;
     struct extent *extent = table_entry(&extents.table, index);
     *extent = (struct extent){
@@ -211,7 +215,8 @@ struct extent *extent_move_in(uint64_t start, uint64_t end)
     return extent;
 }
 
-bool extent_next_part(const struct extent *extent, struct mapping_reader *reader, uint64_t address,
+/* The next part of the extent at or above `address` that is still in place, cut to the extent. */
+static bool next_part(const struct extent *extent, struct mapping_reader *reader, uint64_t address,
                       struct mapping *part)
 {
     for (; address < extent->range.end && mappings_next(reader, address, part) &&
@@ -235,7 +240,7 @@ bool extent_find_loss(const struct extent *extent, uint64_t *start, uint64_t *en
     *end = 0;
     struct mapping part;
     for (uint64_t address = extent->range.start; address < extent->range.end; address = part.end) {
-        if (!extent_next_part(extent, &reader, address, &part))
+        if (!next_part(extent, &reader, address, &part))
             part.start = part.end = extent->range.end;
         if (part.start > address) {
             *start = min_u64(*start, address);
@@ -280,6 +285,7 @@ static bool swap_back_in_company(uint64_t start, uint64_t length, uint64_t offse
     if (!pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED,
                    home.fd, offset))
         return false;
+    leftovers_note(start, start + length);
     for (uint64_t done = 0; done < length; done += PIECE) {
         uint64_t piece = min_u64(length - done, PIECE);
         if (!pages_advise(pointer_from(start + done), piece, MADV_POPULATE_WRITE))

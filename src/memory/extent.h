@@ -34,10 +34,6 @@ void extent_move_back(struct extent *extent, bool still_mapped_elsewhere);
  * gives a range that covers the loss. */
 bool extent_find_loss(const struct extent *extent, uint64_t *start, uint64_t *end);
 
-/* The next part of the extent at or above `address` that is still in place, cut to the extent. */
-bool extent_next_part(const struct extent *extent, struct mapping_reader *reader, uint64_t address,
-                      struct mapping *part);
-
 /* From now on, look for MADV_DONTFORK and MADV_WIPEONFORK before a move, which would lose them.
  * Thread-safe. */
 void extents_mind_fork_advice(void);

@@ -28,6 +28,7 @@ static bool open_list(struct mapping_reader *reader, const char *path, bool deta
     reader->fd = direct_open_for_reading(path);
     reader->can_query = !detailed;
     reader->detailed = detailed;
+    reader->only_shared = false;
     reader->used = reader->filled = 0;
     return reader->fd >= 0;
 }
@@ -47,16 +48,24 @@ void mappings_close(struct mapping_reader *reader)
     direct_close(reader->fd);
 }
 
-static bool is_plain_name(const char *name)
+static bool starts_with(const char *name, const char *prefix)
 {
-    return !*name || strcmp(name, "[heap]") == 0 || strncmp(name, "[anon:", 6) == 0;
+    return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
 /* Anonymous shared memory and memfds appear as deleted files of the root folder. */
-static bool is_file_name(const char *name)
+static enum mapping_kind kind_of(const char *name)
 {
-    return *name == '/' && strncmp(name, "/dev/zero", 9) != 0 && strncmp(name, "/memfd:", 7) != 0 &&
-           strncmp(name, "/SYSV", 5) != 0 && strncmp(name, "/anon_hugepage", 14) != 0;
+    if (!*name || strcmp(name, "[heap]") == 0 || starts_with(name, "[anon:"))
+        return MAPPING_PLAIN;
+    if (starts_with(name, "/memfd:nonic "))
+        return MAPPING_SEGMENT;
+    if (starts_with(name, "anon_inode:[io_uring]") || starts_with(name, "/[aio]"))
+        return MAPPING_IO_RING;
+    bool is_nameless = *name != '/' || starts_with(name, "/dev/zero") ||
+                       starts_with(name, "/SYSV") || starts_with(name, "/memfd:") ||
+                       starts_with(name, "/anon_hugepage");
+    return is_nameless ? MAPPING_OTHER : MAPPING_FILE;
 }
 
 static int query(struct mapping_reader *reader, uint64_t address, struct mapping *mapping)
@@ -64,7 +73,7 @@ static int query(struct mapping_reader *reader, uint64_t address, struct mapping
     char name[LINE_MAX_KEPT] = "";
     struct map_query answer = {
         .size = sizeof(answer),
-        .flags = QUERY_COVERING_OR_NEXT,
+        .flags = QUERY_COVERING_OR_NEXT | (reader->only_shared ? RIGHTS_SHARED : 0),
         .address = address,
         .name_size = sizeof(name),
         .name_address = (uintptr_t)name,
@@ -79,8 +88,7 @@ static int query(struct mapping_reader *reader, uint64_t address, struct mapping
         .device = makedev(answer.major, answer.minor),
         .protection = (int)(answer.rights & (PROT_READ | PROT_WRITE | PROT_EXEC)),
         .is_shared = answer.rights & RIGHTS_SHARED,
-        .is_plain = !answer.inode && is_plain_name(name),
-        .is_named_file = is_file_name(name),
+        .kind = kind_of(name),
     };
     return 0;
 }
@@ -125,9 +133,7 @@ static bool parse_line(char *text, struct mapping *mapping)
     unsigned minor = (unsigned)strtoul(text + 1, &text, 16);
     mapping->device = makedev(major, minor);
     mapping->inode = strtoull(text, &text, 10);
-    text += strspn(text, " ");
-    mapping->is_plain = !mapping->inode && is_plain_name(text);
-    mapping->is_named_file = is_file_name(text);
+    mapping->kind = kind_of(text + strspn(text, " "));
     return true;
 }
 
@@ -190,7 +196,7 @@ bool memory_is_a_file(uint64_t start, uint64_t end)
         return false;
     struct mapping mapping = {0};
     while (start < end && mappings_next(&reader, start, &mapping) && mapping.start <= start &&
-           mapping.is_shared && mapping.is_named_file)
+           mapping.is_shared && mapping.kind == MAPPING_FILE)
         start = mapping.end;
     mappings_close(&reader);
     return start >= end;
@@ -207,6 +213,32 @@ bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing)
         present = memory_allows(address, address + length, for_writing ? PROT_WRITE : PROT_READ);
     errno = saved_errno;
     return present;
+}
+
+static bool has_counted_pins(void)
+{
+    struct mapping_reader reader;
+    char line[LINE_MAX_KEPT] = "";
+    if (!open_list(&reader, "/proc/self/status", true))
+        return true;
+    while (read_line(&reader, line) && !starts_with(line, "VmPin:"))
+        continue;
+    mappings_close(&reader);
+    return starts_with(line, "VmPin:") && strtoull(line + strlen("VmPin:"), NULL, 10);
+}
+
+/* The kernel does not count the pins of requests in flight, nor those of a privileged ring. */
+bool memory_may_be_pinned(void)
+{
+    struct mapping_reader reader;
+    if (has_counted_pins() || !mappings_open(&reader))
+        return true;
+    reader.only_shared = true;
+    struct mapping mapping = {0};
+    while (mapping.kind != MAPPING_IO_RING && mappings_next(&reader, mapping.end, &mapping))
+        continue;
+    mappings_close(&reader);
+    return mapping.kind == MAPPING_IO_RING;
 }
 
 unsigned thread_count(void)

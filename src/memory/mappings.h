@@ -5,13 +5,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum mapping_kind {
+    MAPPING_PLAIN, /* Anonymous, and neither the main stack nor one of the kernel's own. */
+    MAPPING_FILE,  /* Of a file that has a name. */
+    MAPPING_SEGMENT,
+    MAPPING_IO_RING, /* Of io_uring or AIO. */
+    MAPPING_OTHER,
+};
+
 struct mapping {
     uint64_t start, end;
     uint64_t offset, inode, device;
     int protection;
     bool is_shared;
-    bool is_plain; /* Anonymous, and neither the main stack nor one of the kernel's own. */
-    bool is_named_file;
+    enum mapping_kind kind;
     bool has_fork_advice; /* Known only to mappings_open_detailed. */
 };
 
@@ -19,6 +26,7 @@ struct mapping_reader {
     int fd;
     bool can_query; /* PROCMAP_QUERY answers without reading the whole list (Linux 6.11). */
     bool detailed;
+    bool only_shared; /* The caller may set this if it has no use for the others. */
     size_t used, filled;
     char text[2048];
 };
@@ -39,6 +47,9 @@ bool memory_is_a_file(uint64_t start, uint64_t end);
 
 /* Makes the pages present. False where touching them would raise a signal. Keeps errno. */
 bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing);
+
+/* Whether the kernel or a device may be holding on to pages, and would miss their replacement. */
+bool memory_may_be_pinned(void);
 
 /* 0 if unknown. */
 unsigned thread_count(void);

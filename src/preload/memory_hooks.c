@@ -1,7 +1,9 @@
 /* Changes to the address space. An adapter pins pages, whereas peers reach ours by address or
  * through a file, so regions must hear of a change before it happens. */
+#include "core/region_index.h"
 #include "core/region_pages.h"
 #include "memory/extent.h"
+#include "memory/leftover.h"
 #include "memory/mappings.h"
 #include "preload/alias.h"
 #include "preload/next.h"
@@ -14,7 +16,7 @@
 
 static void announce(const void *address, size_t length, enum page_change change)
 {
-    if (!region_pages_exist())
+    if (!regions_exist())
         return;
     uint64_t start = (uintptr_t)address;
     uint64_t end = align_up(start + length, page_size());
@@ -64,6 +66,14 @@ NONIC_EXPORT void *mremap(void *address, size_t old_length, size_t new_length, i
 
     size_t kept = align_up(new_length, page_size());
     bool may_move = flags & ~MREMAP_MAYMOVE || (flags && kept > align_up(old_length, page_size()));
+    if (may_move && flags == MREMAP_MAYMOVE && regions_exist()) {
+        /* Regions survive if there is room to grow. */
+        int saved_errno = errno;
+        announce(address, old_length, PAGES_ADVISED);
+        if (PASS_ON(mremap, void *, address, old_length, new_length, 0, NULL) != MAP_FAILED)
+            return address;
+        errno = saved_errno;
+    }
     if (flags & MREMAP_FIXED)
         announce(new_address, new_length, PAGES_UNMAPPED);
     if (may_move)
@@ -91,6 +101,11 @@ NONIC_EXPORT int madvise(void *address, size_t length, int advice)
                      (advice >= MADV_COLD && advice <= MADV_POPULATE_WRITE);
     if (!is_a_hint)
         announce(address, length, PAGES_ADVISED);
+    if ((advice == MADV_DONTNEED || advice == MADV_FREE) && (uintptr_t)address % page_size() == 0) {
+        int saved_errno = errno;
+        leftovers_discard((uintptr_t)address, align_up((uintptr_t)address + length, page_size()));
+        errno = saved_errno;
+    }
     return PASS_ON(madvise, int, address, length, advice);
 }
 
@@ -99,7 +114,7 @@ NONIC_EXPORT int shmdt(const void *address)
     struct mapping_reader reader;
     struct mapping mapping;
     int saved_errno = errno;
-    if (region_pages_exist() && mappings_open(&reader)) {
+    if (regions_exist() && mappings_open(&reader)) {
         if (mappings_next(&reader, (uintptr_t)address, &mapping) &&
             mapping.start == (uintptr_t)address && mapping.is_shared)
             announce(address, mapping.end - mapping.start, PAGES_UNMAPPED);

@@ -1,6 +1,5 @@
 #include "shm/guard.h"
 
-#include "base/clock.h"
 #include "shm/home.h"
 #include "shm/peer.h"
 
@@ -37,62 +36,46 @@ enum departure {
     VISITOR_STAYS,
 };
 
-static enum departure outwait(struct drain *drain, const struct peer *visitor,
-                              _Atomic uint64_t *word, uint64_t value)
+static bool clear_if_gone(uint32_t row, _Atomic uint64_t *word, uint64_t value)
 {
-    /* Our own threads are never stopped without us. */
-    bool evictable = !(value & GUARD_CROSS) && !visitor->is_self;
-    uint64_t start = clock_now();
-    for (unsigned round = 0; atomic_load(word) == value; back_off(&round)) {
-        if (peer_is_gone(visitor)) {
-            atomic_compare_exchange_strong(word, &value, 0);
-            break;
-        }
-        uint64_t waited = clock_now() - start;
-        if (!evictable && !drain->may_wait_long && waited > STORES_LAND)
-            return VISITOR_STAYS;
-        if (evictable && waited > drain->patience &&
-            atomic_compare_exchange_strong(word, &(uint64_t){value}, value | GUARD_EVICTED)) {
-            for (start = clock_now(); clock_now() - start < STORES_LAND;)
-                clock_sleep(STORES_LAND);
-            break;
-        }
-    }
-    return atomic_load(word) == (value | GUARD_EVICTED) ? VISITOR_EVICTED : VISITOR_LEFT;
+    if (!visitor_is_gone(row))
+        return false;
+    atomic_compare_exchange_strong(word, &value, 0);
+    return true;
 }
 
-static enum departure await_departure(struct drain *drain, uint32_t row, _Atomic uint64_t *word,
-                                      uint64_t value)
+static enum departure await_departure(const struct drain *drain, uint32_t row,
+                                      _Atomic uint64_t *word, uint64_t value)
 {
     if (value & GUARD_EVICTED)
-        return VISITOR_EVICTED;
+        return clear_if_gone(row, word, value) ? VISITOR_LEFT : VISITOR_EVICTED;
+    /* Our own threads are never stopped without us. */
+    bool evictable = !(value & GUARD_CROSS) && row != home.first_block;
     uint64_t start = clock_now();
-    for (unsigned round = 0; clock_now() - start < ORDINARY_VISIT; back_off(&round))
-        if ((atomic_load(word) & ~GUARD_EVICTED) != value)
-            return VISITOR_LEFT;
-
-    struct peer *visitor = peer_get(row);
-    if (visitor) {
-        enum departure departure = outwait(drain, visitor, word, value);
-        peer_put(visitor);
-        return departure;
+    for (unsigned round = 0; atomic_load(word) == value; back_off(&round)) {
+        uint64_t waited = clock_now() - start;
+        if (waited > ORDINARY_VISIT && clear_if_gone(row, word, value))
+            break;
+        if (!evictable && !drain->may_wait_long && waited > STORES_LAND)
+            return VISITOR_STAYS;
+        if (evictable && waited > drain->patience)
+            atomic_compare_exchange_strong(word, &(uint64_t){value}, value | GUARD_EVICTED);
     }
-    /* It is dead, unless it was stopped while the agent was replaced. Eviction is right for both.
-     */
-    if (!atomic_compare_exchange_strong(word, &value, value | GUARD_EVICTED))
-        return value & GUARD_EVICTED ? VISITOR_EVICTED : VISITOR_LEFT;
-    clock_sleep(STORES_LAND);
+    if (atomic_load(word) != (value | GUARD_EVICTED))
+        return VISITOR_LEFT;
+    for (start = clock_now(); clock_now() - start < STORES_LAND;)
+        clock_sleep(STORES_LAND);
     return VISITOR_EVICTED;
 }
 
-static bool drain_row(struct drain *drain, uint32_t row)
+/* A visit that changes its word learns that it is over, but may then still give a claim back. So
+ * the word after that one is waited for too. */
+static bool drain_word(struct drain *drain, uint32_t row, _Atomic uint64_t *word)
 {
-    for (unsigned i = 0; i < GUARD_LINES * GUARDS_PER_LINE; i++) {
-        _Atomic uint64_t *word =
-            &home.header->rows[row].lines[i / GUARDS_PER_LINE].words[i % GUARDS_PER_LINE];
+    for (unsigned change = 0; change < 2; change++) {
         uint64_t value = atomic_load(word);
         if (!value || !drain->concerns(drain, value))
-            continue;
+            break;
         enum departure departure = await_departure(drain, row, word, value);
         if (departure == VISITOR_STAYS)
             return false;
@@ -100,8 +83,18 @@ static bool drain_row(struct drain *drain, uint32_t row)
             drain->found_evicted = true;
             if (drain->evicted)
                 drain->evicted(drain, value);
+            break;
         }
     }
+    return true;
+}
+
+static bool drain_row(struct drain *drain, uint32_t row)
+{
+    for (unsigned line = 0; line < GUARD_LINES; line++)
+        for (unsigned word = 0; word < GUARDS_PER_LINE; word++)
+            if (!drain_word(drain, row, &home.header->rows[row].lines[line].words[word]))
+                return false;
     return true;
 }
 

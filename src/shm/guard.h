@@ -14,6 +14,8 @@
 
 /* How long an owner waits for a visitor of something that it is taking away. */
 #define GUARD_PATIENCE (100 * MILLISECOND)
+/* The pause between drains that a visitor has outlasted. */
+#define GUARD_RETRY (10 * MILLISECOND)
 
 #define GUARD_KEY_SHIFT 32
 #define GUARD_QPN_SHIFT 8

@@ -60,6 +60,9 @@ struct segment_header {
 
     /* Rows go by the visitor's first QP block. It sets its bit before it uses the row. */
     _Atomic uint64_t rows_in_use[QPN_BLOCK_COUNT / 64] CACHE_ALIGNED;
+    /* The visitor's segment_tag, if it holds a lock on the file's byte 1 + row for as long as it
+     * has any of the file mapped. Otherwise 0. */
+    _Atomic uint32_t visitor_tags[QPN_BLOCK_COUNT];
     struct guard_row rows[QPN_BLOCK_COUNT];
 };
 
@@ -69,6 +72,7 @@ enum region_flag {
     REGION_HOLED = 1 << 18,      /* Part of it was unmapped. */
     REGION_WINDOW = 1 << 19,     /* For remote access only. */
     REGION_NULL = 1 << 20,       /* Every address means its first byte. */
+    REGION_PROTECTED = 1 << 21,  /* mprotect has taken rights from part of it. */
 };
 
 struct region_facts {

@@ -6,6 +6,7 @@
 #include "base/service.h"
 #include "shm/home.h"
 
+#include <errno.h>
 #include <string.h>
 
 /* How long an unused peer stays attached. */
@@ -53,18 +54,16 @@ static void detach(struct peer *peer)
     pages_unmap(peer, sizeof(*peer));
 }
 
-static pid_t lock_holder(int fd, bool *held)
+static pid_t lock_holder(int fd)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
-    *held = syscall(SYS_fcntl, fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-    return *held ? lock.l_pid : 0;
+    return syscall(SYS_fcntl, fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
 /* The id is 0 if the peer is outside our PID namespace, or we may not read its memory. */
 static pid_t confirmed_pid(const struct peer *peer)
 {
-    bool held = false;
-    pid_t pid = peer->is_self ? getpid() : lock_holder(peer->segment.fd, &held);
+    pid_t pid = peer->is_self ? getpid() : lock_holder(peer->segment.fd);
     uint64_t identity = 0;
     struct iovec ours = {&identity, sizeof(identity)};
     struct iovec theirs = {pointer_from(peer->segment.header->identity_address), sizeof(identity)};
@@ -73,11 +72,37 @@ static pid_t confirmed_pid(const struct peer *peer)
     return identity == peer->segment.identity ? pid : 0;
 }
 
-static bool map_foreign(struct segment *segment, uint32_t block)
+/* The lock needs an open file of our own, which our mappings of it then keep open. */
+static bool lock_our_row(struct segment *segment)
 {
-    if (session_fetch(block, SESSION_SHARE_SEGMENT, &segment->fd) != 0 ||
-        session_fetch(block, SHARE_DOORBELL, &segment->doorbell) != 0)
+    int fd = direct_reopen(segment->fd, O_RDWR);
+    struct flock lock = {.l_type = F_RDLCK, .l_start = 1 + home.first_block, .l_len = 1};
+    bool locked = fd >= 0 && syscall(SYS_fcntl, fd, F_OFD_SETLK, &lock) == 0;
+    direct_close(locked ? segment->fd : fd);
+    if (locked)
+        segment->fd = fd;
+    return locked;
+}
+
+static bool fetch_descriptors(struct segment *segment, uint32_t block)
+{
+    static atomic_bool has_explained;
+    int error = session_fetch(block, SESSION_SHARE_SEGMENT, &segment->fd);
+    if (!error)
+        error = session_fetch(block, SHARE_DOORBELL, &segment->doorbell);
+    if ((error == EMFILE || error == ENFILE) && !atomic_exchange(&has_explained, true))
+        log_message("a peer is out of reach for lack of file descriptors; raise `ulimit -n`");
+    errno = error;
+    return !error;
+}
+
+static bool map_foreign(struct peer *peer, uint32_t block)
+{
+    struct segment *segment = &peer->segment;
+    if (!fetch_descriptors(segment, block))
         return false;
+    peer->holds_lock = lock_our_row(segment);
+    errno = 0;
     long seals = syscall(SYS_fcntl, segment->fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
         lseek(segment->fd, 0, SEEK_END) < (off_t)sizeof(struct segment_header) ||
@@ -119,7 +144,7 @@ static struct peer *attach(uint32_t block)
             .first_block = home.first_block,
             .identity = home.identity,
         };
-    } else if (!map_foreign(&peer->segment, block)) {
+    } else if (!map_foreign(peer, block)) {
         detach(peer);
         return NULL;
     }
@@ -138,6 +163,8 @@ static void take_guard_row(struct peer *peer)
     for (unsigned line = 0; line < GUARD_LINES; line++)
         for (unsigned word = 0; word < GUARDS_PER_LINE; word++)
             store_relaxed(&peer->guards->lines[line].words[word], 0);
+    atomic_store(&header->visitor_tags[home.first_block],
+                 peer->holds_lock ? segment_tag(&home) : 0);
     atomic_fetch_or(&header->rows_in_use[home.first_block / 64], UINT64_C(1)
                                                                      << home.first_block % 64);
 }
@@ -241,22 +268,37 @@ void peers_close(void)
     detach_unused(false);
 }
 
-bool peer_tag_is_alive(uint32_t tag)
+/* The agent's word is less exact: it also denies a process that it cannot hand to us just now. */
+static bool is_unknown_to_agent(uint32_t row, uint32_t tag)
 {
-    struct peer *peer = peer_get(tag % QPN_BLOCK_COUNT);
+    struct peer *peer = peer_get(row);
     if (!peer)
-        return false;
-    bool same = segment_tag(&peer->segment) == tag;
+        return errno != EMFILE && errno != ENFILE && errno != ENOMEM;
+    bool is_another = tag && segment_tag(&peer->segment) != tag;
     peer_put(peer);
-    return same;
+    return is_another;
 }
 
-bool peer_is_gone(const struct peer *peer)
+static bool is_gone(uint32_t row, uint32_t tag)
 {
-    bool held = true;
-    if (!segment_is_alive(&peer->segment))
-        lock_holder(peer->segment.fd, &held);
-    return !held;
+    if (row == home.first_block)
+        return tag && tag != segment_tag(&home);
+    uint32_t holder = atomic_load(&home.header->visitor_tags[row]);
+    if (!holder)
+        return is_unknown_to_agent(row, tag);
+    struct flock lock = {.l_type = F_WRLCK, .l_start = 1 + row, .l_len = 1};
+    return (tag && tag != holder) ||
+           (syscall(SYS_fcntl, home.fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK);
+}
+
+bool visitor_is_gone(uint32_t row)
+{
+    return is_gone(row, 0);
+}
+
+bool claimant_is_gone(uint32_t tag)
+{
+    return is_gone(tag % QPN_BLOCK_COUNT, tag);
 }
 
 static void map_window(struct peer *peer, const struct region_facts *facts)

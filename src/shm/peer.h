@@ -26,6 +26,7 @@ struct peer {
     struct guard_row *guards; /* Our row in its segment. */
     enum memory_way best_way;
     bool is_self;
+    bool holds_lock;   /* See segment_header.visitor_tags. */
     _Atomic pid_t pid; /* Confirmed by reading its memory; 0 once cross-memory access fails. */
 
     struct list link; /* These three belong to the registry's lock. */
@@ -43,11 +44,10 @@ struct peer *peer_get(uint32_t block);
 struct peer *peer_hold(struct peer *peer); /* One more use of a peer that is in use. */
 void peer_put(struct peer *peer);
 
-/* Whether the process that a segment_tag names is alive. */
-bool peer_tag_is_alive(uint32_t tag);
-
-/* Whether the last thread of a peer has left the kernel, which is a little after its death. */
-bool peer_is_gone(const struct peer *peer);
+/* Whether no thread is left of the process that had a row of our segment, or that made a claim in
+ * it with a segment_tag. */
+bool visitor_is_gone(uint32_t row);
+bool claimant_is_gone(uint32_t tag);
 
 /* Our mapping of a region's moved pages, or NULL. The caller's guard names the region. */
 char *peer_window(struct peer *peer, const struct region_facts *facts);

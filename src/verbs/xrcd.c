@@ -4,7 +4,6 @@
 #include "base/options.h"
 #include "base/random.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -25,9 +24,7 @@ static int join_domain(struct xrcd *xrcd, int fd, int flags)
     for (const char *letter = options_get()->fabric; *letter; letter++)
         xrcd->domain = mix(xrcd->domain, (unsigned char)*letter);
 
-    char path[sizeof("/proc/self/fd/") + 10];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    xrcd->lock_fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    xrcd->lock_fd = direct_reopen(fd, O_RDONLY | O_NONBLOCK);
     struct flock lock = {.l_type = F_RDLCK, .l_start = (off_t)(xrcd->domain >> 2), .l_len = 1};
     if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &lock) != 0)
         return errno;

@@ -151,6 +151,7 @@ hold_namespaces() {
 # prefixes `server_host` and `client_host`, which enter them. Fails if the system does not allow it.
 # The server has 192.0.2.1 and 2001:db8::1, and the client the addresses after those.
 make_hosts() {
+    PATH+=:/usr/sbin:/sbin
     local holder server_holder make=(unshare --net) enter=(nsenter --net)
     ((EUID == 0)) || make+=(--user --map-root-user) enter+=(--user --preserve-credentials)
     hold_namespaces "${make[@]}" || return
@@ -161,6 +162,15 @@ make_hosts() {
 
     "${client_host[@]}" ip link add eth0 type veth peer name eth0 netns "$server_holder" &&
         configure_host 1 "$1" "${server_host[@]}" && configure_host 2 "$1" "${client_host[@]}"
+}
+
+# drop_datagrams PERCENT: both hosts lose that share of what arrives. A batch is lost whole.
+drop_datagrams() {
+    # Classic BPF: load a random number; drop if it is below the share; otherwise pass.
+    local program="4,32 0 0 4294963256,53 1 0 $((2 ** 32 * $1 / 100)),6 0 0 2,6 0 0 0"
+    local commands="qdisc replace dev eth0 clsact
+filter replace dev eth0 ingress pref 1 handle 1 bpf bytecode \"$program\" da"
+    "${server_host[@]}" tc -batch - <<<"$commands" && "${client_host[@]}" tc -batch - <<<"$commands"
 }
 
 # configure_host NUMBER MTU PREFIX...

@@ -51,7 +51,7 @@ int request_serve(struct member *member, struct request *request)
     switch (message->kind) {
     case MESSAGE_READY:
         member_set_ready(member);
-        return sockets_update(member);
+        return sockets_restore(member);
     case MESSAGE_OPEN_PORT:
         return sockets_lend(member, request);
     case MESSAGE_ABANDON:

@@ -63,8 +63,11 @@ static struct port *port_of(const struct member *member)
     return NULL;
 }
 
+/* Until the members are back, our predecessor's filter knows more than we do. */
 static int steer(const struct port *port)
 {
+    if (members_are_returning())
+        return ERROR_ASK_AGAIN;
     uint16_t positions[QPN_BLOCK_COUNT];
     for (uint32_t block = 0; block < QPN_BLOCK_COUNT; block++)
         positions[block] = (uint16_t)position_of(port, member_of_block(block));
@@ -151,9 +154,9 @@ int sockets_lend(struct member *member, struct request *request)
     if (!interface_index || !number || number > UINT16_MAX || (present && present != port))
         return EINVAL;
 
-    int error = port ? 0 : open_port(interface_index, (uint16_t)number, -1, &port);
-    if (error == EBUSY && members_are_returning())
+    if (members_are_returning())
         return ERROR_ASK_AGAIN; /* One of them may bring the vault. */
+    int error = port ? 0 : open_port(interface_index, (uint16_t)number, -1, &port);
     if (!error && !present)
         error = find_room(port, member);
     if (!error)
@@ -179,13 +182,19 @@ static int take_back(struct member *member, int socket, int vault, struct port *
     return 0;
 }
 
-int sockets_update(struct member *member)
+int sockets_restore(struct member *member)
 {
     struct port *port = port_of(member);
     int socket = fd_table_get(&member->shares, SESSION_SHARE_PORT);
     int vault = fd_table_get(&member->shares, SESSION_SHARE_VAULT);
     int error = !port && socket >= 0 && vault >= 0 ? take_back(member, socket, vault, &port) : 0;
-    return !error && port ? steer(port) : error;
+    return error || members_are_returning() ? error : sockets_update(member);
+}
+
+int sockets_update(struct member *member)
+{
+    const struct port *port = port_of(member);
+    return port ? steer(port) : 0;
 }
 
 void sockets_forget(struct member *member)

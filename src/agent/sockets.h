@@ -11,7 +11,10 @@
 /* Serves MESSAGE_OPEN_PORT. */
 int sockets_lend(struct member *member, struct request *request);
 
-/* After a member has claimed a block, or has repeated its claims to us as a successor. */
+/* After a member has repeated to us what it told our predecessor. */
+int sockets_restore(struct member *member);
+
+/* After a member has claimed a block. */
 int sockets_update(struct member *member);
 
 void sockets_forget(struct member *member);

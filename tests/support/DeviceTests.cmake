@@ -1,6 +1,6 @@
 include_guard(GLOBAL)
 
-# nonic_device_tests([WIRE] [THREADS name...] [LIBRARIES library...] [TIMEOUT seconds])
+# nonic_device_tests([WIRE] [VARIANTS setting...] [THREADS name...] [LIBRARIES library...] [TIMEOUT seconds])
 #
 # Each *_test.c of the current folder is a program that uses the system's libibverbs. It runs under
 # `nonic run` once per variant, as the test FOLDER/NAME/VARIANT, in a fabric of its own. The
@@ -10,7 +10,10 @@ function(nonic_device_tests)
   # A variant is a setting of `nonic run`, and is named after its value.
   set(variants NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay)
 
-  cmake_parse_arguments(ARG "WIRE" "TIMEOUT" "THREADS;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "WIRE" "TIMEOUT" "THREADS;LIBRARIES;VARIANTS" ${ARGN})
+  if(ARG_VARIANTS)
+    set(variants ${ARG_VARIANTS})
+  endif()
   if(ARG_WIRE)
     list(APPEND variants NONIC_PATH=wire)
   endif()

@@ -1,4 +1,4 @@
-add_library(nonic_net_rig STATIC rig.c)
+add_library(nonic_net_rig STATIC rig.c ../../support/hosts.c)
 target_link_libraries(nonic_net_rig PUBLIC nonic_net PkgConfig::CMOCKA)
 add_dependencies(nonic_net_rig nonic-agent)
 nonic_unit_tests(net_rig)

@@ -205,7 +205,7 @@ int main(void)
         cmocka_unit_test(each_destination_block_has_its_own_source_port),
         cmocka_unit_test(processes_keep_their_packets_through_deaths),
     };
-    if (!hosts_create())
+    if (!has_hosts())
         return SKIPPED;
     setenv("NONIC_FABRIC", FABRIC, 1);
     setenv("NONIC_NET", INTERFACE, 1);

@@ -4,82 +4,20 @@
 #include "roce/train.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <net/if.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
-#include <sys/wait.h>
 
 #define PATIENCE_MS 10000
 
 struct intake rig_intake;
-static int namespaces[2];
 
-static bool write_file(const char *path, const char *text)
+bool has_hosts(void)
 {
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
-    close(fd);
-    return written;
-}
-
-static bool become_root_of_new_namespace(void)
-{
-    char user[32];
-    char group[32];
-    snprintf(user, sizeof user, "0 %u 1", geteuid());
-    snprintf(group, sizeof group, "0 %u 1", getegid());
-    return unshare(CLONE_NEWUSER) == 0 && write_file("/proc/self/uid_map", user) &&
-           write_file("/proc/self/setgroups", "deny") && write_file("/proc/self/gid_map", group);
-}
-
-bool run_on(enum host host, const char *script)
-{
-    pid_t child = fork();
-    if (child == 0) {
-        if (setns(namespaces[host], CLONE_NEWNET) == 0)
-            execlp("sh", "sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; eval \"$0\"", script, NULL);
-        _exit(1);
-    }
-    int status = 1;
-    return waitpid(child, &status, 0) == child && status == 0;
-}
-
-static bool configure(enum host host)
-{
-    char script[256];
-    snprintf(script, sizeof script,
-             "ip address add 192.0.2.%u/24 dev eth0;"
-             "ip address add 2001:db8::%u/64 dev eth0 nodad; ip link set eth0 mtu %d up",
-             host + 1, host + 1, INTERFACE_MTU);
-    return run_on(host, script);
-}
-
-bool hosts_create(void)
-{
-    bool created = become_root_of_new_namespace();
-    for (enum host host = NEAR; created && host <= FAR; host++)
-        created = unshare(CLONE_NEWNET) == 0 &&
-                  (namespaces[host] = open("/proc/self/ns/net", O_RDONLY)) >= 0;
-    if (!created) {
-        printf("skipped: no network namespaces (%s)\n", strerror(errno));
-        return false;
-    }
-    char script[256];
-    snprintf(script, sizeof script,
-             "ip link add eth0 type veth peer name eth0 netns /proc/self/fd/%d", namespaces[NEAR]);
-    hosts_enter(NEAR);
-    if (run_on(FAR, script) && configure(FAR) && configure(NEAR))
-        return true;
-    printf("skipped: cannot join network namespaces with a veth pair\n");
-    return false;
-}
-
-void hosts_enter(enum host host)
-{
-    assert_int_equal(setns(namespaces[host], CLONE_NEWNET), 0);
+    const char *obstacle = hosts_create();
+    if (obstacle)
+        printf("skipped: %s\n", obstacle);
+    return !obstacle;
 }
 
 struct udp_socket open_on(enum host host, uint16_t port, enum udp_role role)

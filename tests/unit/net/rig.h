@@ -1,7 +1,8 @@
-/* Two hosts, which are network namespaces joined by a veth pair, and packets between them. */
+/* Sockets on two hosts, and packets between them. */
 #pragma once
 
 #include "net/udp.h"
+#include "support/hosts.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,22 +10,9 @@
 #include <cmocka.h>
 
 #define SKIPPED 77
-#define INTERFACE "eth0"
-#define INTERFACE_MTU 4200
 
-enum host {
-    NEAR,
-    FAR
-};
-
-/* False, after saying why, if this system does not allow it. Leaves the caller on NEAR. */
-bool hosts_create(void);
-
-/* Moves the calling thread. A socket stays where it was made. */
-void hosts_enter(enum host host);
-
-/* Whether the shell script succeeded. */
-bool run_on(enum host host, const char *script);
+/* Makes them, or says why the test is skipped. */
+bool has_hosts(void);
 
 struct udp_socket open_on(enum host host, uint16_t port, enum udp_role role);
 

@@ -161,5 +161,5 @@ int main(void)
         SOCKET_TEST(a_zero_checksum_is_accepted_over_ipv6),
         SOCKET_TEST(packets_beyond_the_mtu_are_counted),
     };
-    return hosts_create() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
+    return has_hosts() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

@@ -1,0 +1,159 @@
+/* Which path traffic takes within one host, and who drives the wire path. */
+#include "hazards/process.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+
+static void ask_for_wire(void *unused)
+{
+    (void)unused;
+    assert_int_equal(setenv("NONIC_PATH", "wire", 1), 0);
+}
+
+/* On the local path the target need not run. */
+static void expect_packets_between(const struct endpoint *a, const struct endpoint *b)
+{
+    fill(&a->buffer, 0, 5000, 1);
+    peer_pause(b->owner);
+    post_write(a, 1, sge_at(&a->buffer, 0, 5000), remote_at(&b->buffer, 0));
+    expect_silence(a);
+    peer_resume(b->owner);
+    expect_send(a, 1, IBV_WC_SUCCESS);
+    expect_pattern(&b->buffer, 0, 5000, 1);
+    expect_working(b, a);
+}
+
+static void the_requester_may_ask_for_packets(struct peer *peer)
+{
+    ask_for_wire(NULL);
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    expect_packets_between(&a, &b);
+}
+
+static void the_responder_may_ask_for_packets(struct peer *peer)
+{
+    peer_call(peer, ask_for_wire, NULL, 0);
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    expect_packets_between(&a, &b);
+}
+
+static void datagrams_arrive_if_only_one_end_asks(struct peer *peer)
+{
+    ask_for_wire(NULL);
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_UD);
+    expect_working(&a, &b);
+    expect_working(&b, &a);
+}
+
+static void no_network_socket_is_opened(void)
+{
+    ask_for_wire(NULL);
+    FOR_EACH_TYPE(type) {
+        struct endpoint a, b;
+        open_connected(&a, &b, NULL, type);
+        expect_working(&a, &b);
+    }
+    for (int fd = STDERR_FILENO + 1; fd < 1024; fd++) {
+        int family = AF_UNIX;
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+        assert_int_equal(family, AF_UNIX);
+    }
+}
+
+#define ROUNDS 300
+
+/* Enough of this makes the service thread step back, and the ACKs wait for the replies. */
+static void echo(void *argument)
+{
+    const struct endpoint *b = argument;
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        expect_receive(b, 0, IBV_WC_SUCCESS);
+        post_receive(b, 0, sge_at(&b->buffer, 0, 8));
+        post_send(b, 0, sge_at(&b->buffer, 8, 8));
+        expect_send(b, 0, IBV_WC_SUCCESS);
+    }
+}
+
+static void play_ping_pong(struct endpoint *a, struct endpoint *b, struct peer *peer,
+                           peer_function *partner)
+{
+    ask_for_wire(NULL);
+    open_connected(a, b, peer, IBV_QPT_RC);
+    post_receive(b, 0, sge_at(&b->buffer, 0, 8));
+    peer_begin(peer, partner, b, sizeof *b);
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        post_receive(a, 0, sge_at(&a->buffer, 0, 8));
+        post_send(a, 0, sge_at(&a->buffer, 8, 8));
+        expect_send(a, 0, IBV_WC_SUCCESS);
+        expect_receive(a, 0, IBV_WC_SUCCESS);
+    }
+}
+
+static void echo_and_spin(void *argument)
+{
+    const struct endpoint *b = argument;
+    echo(argument);
+    WAIT_UNTIL(__atomic_load_n(&b->buffer.bytes[100], __ATOMIC_ACQUIRE) != BLANK_BYTE);
+}
+
+static void a_write_lands_when_a_poller_turns_to_memory(struct peer *peer)
+{
+    struct endpoint a, b;
+    play_ping_pong(&a, &b, peer, echo_and_spin);
+    fill(&a.buffer, 100, 1, 1);
+    post_write(&a, 1, sge_at(&a.buffer, 100, 1), remote_at(&b.buffer, 100));
+    expect_send(&a, 1, IBV_WC_SUCCESS);
+    peer_finish(peer, &b, sizeof b);
+}
+
+static void echo_and_destroy(void *argument)
+{
+    const struct endpoint *b = argument;
+    echo(argument);
+    expect_receive(b, 0, IBV_WC_SUCCESS);
+    destroy(NULL, b->qp);
+}
+
+static void the_last_message_is_acknowledged(struct peer *peer)
+{
+    struct endpoint a, b;
+    play_ping_pong(&a, &b, peer, echo_and_destroy);
+    post_send(&a, 1, sge_at(&a.buffer, 8, 8));
+    expect_send(&a, 1, IBV_WC_SUCCESS);
+    peer_finish(peer, &b, sizeof b);
+}
+
+/* Ours counts as one. */
+static long wakes_during(uint64_t duration)
+{
+    struct rusage before, after;
+    getrusage(RUSAGE_SELF, &before);
+    clock_sleep(duration);
+    getrusage(RUSAGE_SELF, &after);
+    return after.ru_nvcsw - before.ru_nvcsw;
+}
+
+static void an_idle_wire_wakes_nobody(struct peer *peer)
+{
+    struct endpoint a, b;
+    play_ping_pong(&a, &b, peer, echo);
+    peer_finish(peer, &b, sizeof b);
+    WAIT_UNTIL(wakes_during(100 * MILLISECOND) <= 1);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        PEER_TEST(the_requester_may_ask_for_packets),
+        PEER_TEST(the_responder_may_ask_for_packets),
+        PEER_TEST(datagrams_arrive_if_only_one_end_asks),
+        DEVICE_TEST(no_network_socket_is_opened),
+        PEER_TEST(a_write_lands_when_a_poller_turns_to_memory),
+        PEER_TEST(the_last_message_is_acknowledged),
+        PEER_TEST(an_idle_wire_wakes_nobody),
+    };
+    return run_device_tests(tests, argc, argv);
+}

@@ -32,6 +32,7 @@ struct roce_arrival {
     uint32_t length;           /* With the GRH, for UD. */
     uint32_t immediate;        /* In network order. */
     uint32_t source_qpn;       /* UD only. */
+    uint8_t service_level;     /* UD only; see roce/grh.h. */
     bool solicited;
 };
 

@@ -33,7 +33,7 @@ static bool claim_receive(struct roce_qp *qp)
 }
 
 static void complete_receive(struct roce_qp *qp, const struct roce_packet *packet,
-                             enum outcome outcome, uint32_t length)
+                             enum outcome outcome, uint32_t length, uint8_t service_level)
 {
     unsigned traits = packet_traits(packet);
     struct roce_arrival arrival = {
@@ -42,6 +42,7 @@ static void complete_receive(struct roce_qp *qp, const struct roce_packet *packe
         .length = length,
         .immediate = traits & HAS_IMMEDIATE ? packet->immediate : 0,
         .source_qpn = traits & HAS_DETH ? packet->source_qpn : 0,
+        .service_level = service_level,
         .solicited = packet->solicited,
     };
     qp->responder.holds_receive = false;
@@ -60,7 +61,7 @@ static enum outcome take_send(struct roce_qp *qp, const struct roce_packet *pack
             ? OUTCOME_RECEIVE_TOO_SHORT
             : qp->device->fill_receive(qp, offset, packet->payload, packet->payload_length);
     if (outcome != OUTCOME_DONE || traits & IS_LAST)
-        complete_receive(qp, packet, outcome, end);
+        complete_receive(qp, packet, outcome, end, 0);
     return outcome;
 }
 
@@ -93,7 +94,7 @@ static enum outcome take_write(struct roce_qp *qp, const struct roce_packet *pac
     struct iovec piece = {bytes, packet->payload_length};
     span_write(&(struct span){&piece, 0}, packet->payload, packet->payload_length);
     if (traits & HAS_IMMEDIATE)
-        complete_receive(qp, packet, OUTCOME_DONE, responder->length);
+        complete_receive(qp, packet, OUTCOME_DONE, responder->length, 0);
     return OUTCOME_DONE;
 }
 
@@ -236,7 +237,8 @@ static void take_datagram(struct roce_qp *qp, const struct roce_packet *packet,
     enum outcome outcome = qp->device->fill_receive(qp, 0, grh, GRH_SIZE);
     if (outcome == OUTCOME_DONE)
         outcome = qp->device->fill_receive(qp, GRH_SIZE, packet->payload, packet->payload_length);
-    complete_receive(qp, packet, outcome, GRH_SIZE + packet->payload_length);
+    complete_receive(qp, packet, outcome, GRH_SIZE + packet->payload_length,
+                     grh_service_level(route));
     if (outcome_breaks_responder(outcome, IBV_QPT_UD))
         responder_fail(qp, outcome);
 }

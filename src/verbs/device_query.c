@@ -51,7 +51,8 @@ NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device
         .max_qp_rd_atom = MAX_RD_ATOMIC,
         .max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
         .max_qp_init_rd_atom = MAX_RD_ATOMIC,
-        .atomic_cap = IBV_ATOMIC_GLOB,
+        /* IBV_ATOMIC_GLOB is true as well, but so rare that UCX 1.13 takes it for none. */
+        .atomic_cap = IBV_ATOMIC_HCA,
         .max_ah = MAX_AH,
         .max_srq = MAX_SRQ,
         .max_srq_wr = MAX_SRQ_WR,

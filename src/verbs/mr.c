@@ -33,7 +33,7 @@ static int check(const struct region_facts *wanted)
         (wanted->flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
          !(wanted->flags & IBV_ACCESS_LOCAL_WRITE)))
         return EINVAL;
-    if (!wanted->length || (wanted->length > MAX_MR_SIZE && !is_whole_address_space(wanted)) ||
+    if ((wanted->length > MAX_MR_SIZE && !is_whole_address_space(wanted)) ||
         wanted->address + wanted->length < wanted->address ||
         wanted->iova + wanted->length - 1 < wanted->iova)
         return EINVAL;
@@ -80,7 +80,8 @@ struct mr *mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t
 NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
                                              uint64_t iova, unsigned access)
 {
-    struct mr *mr = mr_register(pd, address, length, iova, access);
+    /* Only a region of device memory may be empty. */
+    struct mr *mr = length ? mr_register(pd, address, length, iova, access) : fail_null(EINVAL);
     return mr ? &mr->ibv : NULL;
 }
 
@@ -155,7 +156,7 @@ NONIC_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, 
     };
     if (wanted.flags & IBV_ACCESS_ZERO_BASED)
         wanted.iova = 0;
-    if (with_errno(check(&wanted)))
+    if (with_errno(wanted.length ? check(&wanted) : EINVAL))
         return IBV_REREG_MR_ERR_INPUT;
 
     region_unbind(mr->region);

@@ -95,6 +95,7 @@ static void complete_receive(struct roce_qp *engine, const struct roce_arrival *
     struct arrival_facts facts = {.length = arrival->length,
                                   .immediate = arrival->immediate,
                                   .source_qpn = arrival->source_qpn,
+                                  .service_level = arrival->service_level,
                                   .opcode = arrival->opcode,
                                   .outcome = arrival->outcome,
                                   .flags = engine->transport == ROCE_UD ? ARRIVAL_HAS_GRH : 0};

@@ -37,7 +37,7 @@ static void both_device_queries_agree(void)
     assert_int_equal(extended.orig_attr.max_qp_wr, plain.max_qp_wr);
     assert_int_equal((uint32_t)extended.device_cap_flags_ex, plain.device_cap_flags);
     assert_int_equal(extended.phys_port_cnt_ex, 1);
-    assert_int_equal(plain.atomic_cap, IBV_ATOMIC_GLOB);
+    assert_int_equal(plain.atomic_cap, IBV_ATOMIC_HCA);
 }
 
 static void the_port_is_active_ethernet(void)

@@ -103,7 +103,7 @@ static void increment_both_ways(void *argument)
     }
 }
 
-/* The device reports IBV_ATOMIC_GLOB, so the owner's own instructions count too. */
+/* Atomics are CPU instructions, so the owner's own count too. */
 static void contend_for(struct peer *peers[2], const struct buffer *region)
 {
     struct contender contenders[2];

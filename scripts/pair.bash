@@ -164,12 +164,14 @@ make_hosts() {
         configure_host 1 "$1" "${server_host[@]}" && configure_host 2 "$1" "${client_host[@]}"
 }
 
-# drop_datagrams PERCENT: both hosts lose that share of what arrives. A batch is lost whole.
+# drop_datagrams PERCENT: both hosts lose that share of what arrives, until a call with 0. A batch
+# of segments is one datagram to a veth, and is lost whole.
 drop_datagrams() {
     # Classic BPF: load a random number; drop if it is below the share; otherwise pass.
     local program="4,32 0 0 4294963256,53 1 0 $((2 ** 32 * $1 / 100)),6 0 0 2,6 0 0 0"
-    local commands="qdisc replace dev eth0 clsact
-filter replace dev eth0 ingress pref 1 handle 1 bpf bytecode \"$program\" da"
+    local commands="qdisc add dev eth0 clsact
+filter add dev eth0 ingress bpf da bytecode \"$program\""
+    (($1)) || commands="qdisc del dev eth0 clsact"
     "${server_host[@]}" tc -batch - <<<"$commands" && "${client_host[@]}" tc -batch - <<<"$commands"
 }
 

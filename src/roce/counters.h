@@ -1,4 +1,4 @@
-/* What the engine counts. The table in docs/wire.md explains each name. */
+/* What the wire path counts. */
 #pragma once
 
 #include <stdint.h>

@@ -4,6 +4,7 @@
 #   make demo      stock RDMA programs over the device
 #   make test      every test, then the sanitizer builds
 #   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
+#   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
 #   make bench     nonic beside UCX; BENCH holds options for scripts/bench
 #   make lint      format, static analysis and the direction of includes
 #   make format    reformat the C sources
@@ -14,7 +15,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all demo test soak bench lint format install clean
+.PHONY: all demo test test-fio soak bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -35,6 +36,13 @@ soak:
 	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
 	@cmake --build "$(BUILD)" --target roce_simulation
 	@"$(BUILD)/tests/roce_simulation" --count 1000000
+
+test-fio:
+	@scripts/install-packages build demo test fio
+	@scripts/fio-librpma
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
+	@cmake --build "$(BUILD)" --target nonic tools_sync_filter
+	@cd "$(BUILD)" && ctest --build-config fio --label-regex '^librpma$$' --output-on-failure
 
 bench: all
 	@scripts/install-packages demo bench

@@ -408,6 +408,7 @@ void *worker_run(void *argument)
     struct worker *worker = argument;
     struct team *team = worker->team;
     outcome_adopt(team->outcome);
+    pthread_setname_np(pthread_self(), "worker");
     pin(worker);
     bool good = true;
     if (team->initiates) {

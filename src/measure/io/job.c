@@ -154,6 +154,7 @@ void *io_job_run(void *argument)
 {
     struct io_job *job = argument;
     const struct io_plan *plan = job->plan;
+    pthread_setname_np(pthread_self(), "worker");
     bool reads_back = plan->verify && plan->read_percent < 100;
     job->ended_idle = (!plan->lays_out || run_phase(job, sequential_pass(job, false))) &&
                       run_workload(job) &&

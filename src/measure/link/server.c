@@ -47,6 +47,8 @@ static bool bind_listener(struct rdma_cm_id *id, union address *address, bool is
     }
     if (rdma_bind_addr(id, &address->any) == 0)
         return true;
+    if (is_wildcard && errno == EADDRNOTAVAIL)
+        errno = EADDRINUSE; /* This is how Linux says that a wildcard has the port. */
     if (!is_wildcard || errno == EADDRINUSE)
         return false;
     uint16_t port = address_port(address);

@@ -97,11 +97,6 @@ reports_once_it_listens() {
     holds ".error == null and ($1)"
 }
 
-# need_capability WORD...: skips the case if the device says that it cannot do this.
-need_capability() {
-    "$nonic" "$@" >/dev/null 2>message || ! grep -q 'nonic0 has no' message || skip "$(<message)"
-}
-
 # Whether a tool has started its workers.
 is_at_work() {
     grep -qsx worker /proc/"$1"/task/*/comm

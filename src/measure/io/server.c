@@ -208,18 +208,19 @@ static bool accept_client(struct session *session)
     session->slots = (uint32_t)min_u64(SLOTS, (uint64_t)link->device.max_qp_wr / 2);
     struct link_shape shape = {session->slots + 1, session->slots, session->registration->pd, 0};
     struct greeting greeting;
+    bool is_ours = greeting_read(link->private_data, &greeting);
     if (!link_prepare(link, shape) ||
         !buffer_create(&session->messages, link->pd, MESSAGES_SIZE, IBV_ACCESS_LOCAL_WRITE) ||
-        !(greeting_read(link->private_data, &greeting) ? begin_gpspm(session)
-                                                       : open_slot(session, OPENING_SLOT)))
+        !(is_ours ? begin_gpspm(session) : open_slot(session, OPENING_SLOT)))
         return false;
 
+    /* fio's apm client refuses a persistent workspace that a READ cannot flush. */
     struct workspace workspace = {
         .address = (uintptr_t)store->bytes,
         .length = store->size,
         .key = session->registration->mr->rkey,
         .usage = USAGE_READ | USAGE_FLUSH_VISIBLE | (store->read_only ? 0 : USAGE_WRITE) |
-                 (store->path ? USAGE_FLUSH_PERSISTENT : 0),
+                 (store->path && is_ours ? USAGE_FLUSH_PERSISTENT : 0),
         .flush_slots = (uint16_t)(session->slots / 2),
     };
     struct {

@@ -155,6 +155,27 @@ static void a_stopped_peer_holds_up_no_third_party(void)
     storm_stop(&third);
 }
 
+static void *destroy_qp_in_thread(void *qp)
+{
+    destroy(NULL, qp);
+    return NULL;
+}
+
+/* Destroying the QP may have to wait for the peer, but nothing else may. */
+static void waiting_for_a_stopped_peer_blocks_no_other_thread(void)
+{
+    struct storm storm = storm_prepare();
+    struct buffer region = register_moved(pages_open(STORM_MAX, BLANK), STORM_MAX);
+    storm_start(&storm, &region, 0, STORM_MAX);
+    peer_pause(storm.peer);
+    move_to(&storm.target, IBV_QPS_ERR);
+    pthread_t thread = thread_start(destroy_qp_in_thread, storm.target.qp);
+    clock_sleep(2 * SILENCE);
+    destroy(NULL, cq_open(NULL, 1));
+    peer_kill(storm.peer);
+    thread_join(thread);
+}
+
 static void a_killed_peer_holds_up_nobody(void)
 {
     struct storm killed;
@@ -162,6 +183,7 @@ static void a_killed_peer_holds_up_nobody(void)
     struct buffer region = start_two(&killed, &third);
     peer_kill(killed.peer);
     destroy_target(&killed, &region);
+    assert_string_equal(permissions_at(region.bytes), way_is("mapped") ? "rw-s" : "rw-p");
     storm_endure(&third);
     storm_stop(&third);
     destroy(NULL, region.mr);
@@ -177,6 +199,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_stopped_peer_wakes_to_find_the_region_gone),
         DEVICE_TEST(a_stopped_peer_wakes_to_find_the_qp_gone),
         DEVICE_TEST(a_stopped_peer_holds_up_no_third_party),
+        DEVICE_TEST(waiting_for_a_stopped_peer_blocks_no_other_thread),
         DEVICE_TEST(a_killed_peer_holds_up_nobody),
     };
     return run_device_tests(tests, argc, argv);

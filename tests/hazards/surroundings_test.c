@@ -84,15 +84,15 @@ static void a_message_that_has_arrived_follows_its_buffer(void)
     struct endpoint a;
     struct endpoint b;
     open_connected(&a, &b, NULL, IBV_QPT_RC);
-    struct buffer small = buffer_register(NULL, NULL, pages_open(PAGE, BLANK), 64,
-                                          IBV_ACCESS_LOCAL_WRITE);
+    struct buffer small =
+        buffer_register(NULL, NULL, pages_open(PAGE, BLANK), 64, IBV_ACCESS_LOCAL_WRITE);
     fill(&a.buffer, 0, 16, 3);
     post_receive(&b, 1, sge_at(&small, 0, 64));
     post_send(&a, 2, sge_at(&a.buffer, 0, 16));
     expect_send(&a, 2, IBV_WC_SUCCESS);
 
-    void *elsewhere = mremap(small.bytes, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
-                             pages_open(PAGE, BLANK));
+    void *elsewhere =
+        mremap(small.bytes, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, pages_open(PAGE, BLANK));
     expect_receive(&b, 1, IBV_WC_SUCCESS);
     expect_bytes(elsewhere, 16, 3);
 }

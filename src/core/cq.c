@@ -5,6 +5,7 @@
 #include "core/cq_sources.h"
 #include "core/cq_table.h"
 #include "core/events.h"
+#include "core/harvest.h"
 #include "shm/heap.h"
 
 #include <errno.h>
@@ -122,9 +123,15 @@ void cq_do_duty(struct cq *cq, enum cq_duty duty, uint32_t count)
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
     cq_lock(cq);
+    int taken = 0;
+    if (cq->sole_queue && cq->head == cq->tail && likely(!cq->overflowed) &&
+        (taken = harvest_directly(cq->sole_queue, count, wcs))) {
+        cq->polls++;
+        spin_unlock(&cq->lock);
+        return taken;
+    }
     if (cq->source_count)
         cq_sources_poll(cq);
-    int taken = 0;
     for (; taken < count && cq->head != cq->tail; taken++) {
         const struct completion *completion = &cq->ring[cq->head++ & cq->mask];
         wcs[taken] = completion->wc;

@@ -65,6 +65,8 @@ struct cq {
     uint32_t mask, head, tail;
     uint32_t polls;
 
+    struct receive_queue *sole_queue; /* Set if its arrivals may bypass the ring. */
+
     /* Buckets that every poll reads, so that their senders need not mark them. */
     unsigned hot_count;
     struct hot_bucket {

@@ -76,6 +76,15 @@ static bool choose_bucket(struct cq *cq, uint32_t *bucket)
     return true;
 }
 
+/* With one hot source no other can be starved. The rest of the conditions need the ring. */
+static void choose_sole_queue(struct cq *cq)
+{
+    const struct source *source = cq->hot_count == 1 ? cq->buckets[cq->hot[0].bucket] : NULL;
+    bool is_sole = source && cq->source_count == 1 && !source->queue->held && !cq->channel &&
+                   !cq->times && cq->demand <= cq->mask;
+    cq->sole_queue = is_sole ? source->queue : NULL;
+}
+
 static struct source *add_source(struct cq *cq, struct receive_queue *queue)
 {
     uint32_t bucket = 0;
@@ -87,6 +96,7 @@ static struct source *add_source(struct cq *cq, struct receive_queue *queue)
     cq_lock(cq);
     cq->buckets[bucket] = source;
     cq->source_count++;
+    choose_sole_queue(cq);
     cq_unlock(cq);
     cq_add_demand(cq, queue->depth);
     return source;
@@ -142,6 +152,7 @@ void cq_source_put(struct source *source)
         for (unsigned i = 0; i < cq->hot_count; i++)
             if (cq->hot[i].bucket == source->bucket)
                 cool(cq, &cq->hot[i]);
+        choose_sole_queue(cq);
         cq_unlock(cq);
     }
     pthread_mutex_unlock(&lock);
@@ -153,6 +164,7 @@ void cq_add_demand(struct cq *cq, int64_t depth)
 {
     cq_lock(cq);
     cq->demand += (uint64_t)depth;
+    choose_sole_queue(cq);
     if (cq->demand > cq->mask)
         atomic_fetch_or(&cq->shared->signal, CQ_AUDIT_ANY);
     cq_unlock(cq);
@@ -173,6 +185,7 @@ static void warm(struct cq *cq, uint32_t bucket)
             return;
     cq->hot[cq->hot_count++] = (struct hot_bucket){bucket, cq->polls};
     set_watched(cq, bucket, true);
+    choose_sole_queue(cq);
 }
 
 static void poll_ready(uint32_t bucket, void *argument)

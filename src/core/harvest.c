@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/direct_io.h"
 #include "core/qp_table.h"
-#include "rules/opcode.h"
 #include "shm/home.h"
 #include "shm/peer.h"
 
@@ -54,21 +53,8 @@ static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct rec
         return;
     if (unlikely(receiver->source->cq->times))
         *cq_time_of(receiver->source->cq, completion) = queue->ring.arrivals[slot].time;
-    const struct opcode_info *info = &opcode_table[facts->opcode % OPCODE_COUNT];
-    bool is_sound = facts->opcode < OPCODE_COUNT && info->traits & OP_TAKES_RECEIVE;
-    *completion = (struct completion){
-        .wc.wr_id = queue->wr_ids[slot],
-        .wc.status = is_sound ? outcome_receive_status(facts->outcome) : IBV_WC_GENERAL_ERR,
-        .wc.opcode = info->receive_completion,
-        .wc.byte_len = facts->length,
-        .wc.imm_data = facts->immediate,
-        .wc.qp_num = receiver->qpn ? receiver->qpn : facts->source_qpn,
-        .wc.src_qp = facts->source_qpn,
-        .wc.wc_flags = (info->traits & OP_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
-                       (info->traits & OP_INVALIDATES ? IBV_WC_WITH_INV : 0) |
-                       (facts->flags & ARRIVAL_HAS_GRH ? IBV_WC_GRH : 0),
-        .wc.sl = facts->service_level,
-    };
+    completion->wc = arrival_completion(facts, queue->wr_ids[slot], receiver->qpn);
+    completion->retired = NULL;
 }
 
 /* NULL if the arrival is for no QP that uses this queue now. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/receive_queue.h"
+#include "rules/opcode.h"
 
 enum harvest_kind {
     HARVEST_QUICK, /* Stops at the first receive that has not arrived. */
@@ -22,4 +23,43 @@ static ALWAYS_INLINE bool source_may_have_arrivals(const struct source *source)
            (queue->held &&
             (load_relaxed(&source->first_parked) != NO_SLOT ||
              load_relaxed(&queue->straggler_count) || load_relaxed(&queue->skips_ahead)));
+}
+
+static ALWAYS_INLINE struct ibv_wc arrival_completion(const struct arrival_facts *facts,
+                                                      uint64_t wr_id, uint32_t qpn)
+{
+    const struct opcode_info *info = &opcode_table[facts->opcode % OPCODE_COUNT];
+    bool is_sound = facts->opcode < OPCODE_COUNT && info->traits & OP_TAKES_RECEIVE;
+    return (struct ibv_wc){
+        .wr_id = wr_id,
+        .status = is_sound ? outcome_receive_status(facts->outcome) : IBV_WC_GENERAL_ERR,
+        .opcode = info->receive_completion,
+        .byte_len = facts->length,
+        .imm_data = facts->immediate,
+        .qp_num = qpn ? qpn : facts->source_qpn,
+        .src_qp = facts->source_qpn,
+        .wc_flags = (info->traits & OP_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+                    (info->traits & OP_INVALIDATES ? IBV_WC_WITH_INV : 0) |
+                    (facts->flags & ARRIVAL_HAS_GRH ? IBV_WC_GRH : 0),
+        .sl = facts->service_level,
+    };
+}
+
+/* Hands the leading plain arrivals of a queue with one sender straight to the program. */
+static ALWAYS_INLINE int harvest_directly(struct receive_queue *queue, int count,
+                                          struct ibv_wc *wcs)
+{
+    const struct ring *ring = &queue->ring;
+    uint32_t head = load_relaxed(&queue->head);
+    int taken = 0;
+    for (; taken < count && head != queue->posted && ring_has_arrival(ring, head); head++) {
+        const struct arrival_facts *facts = &ring_arrival(ring, head)->facts;
+        if (unlikely(facts->flags))
+            break;
+        wcs[taken++] =
+            arrival_completion(facts, queue->wr_ids[head & ring->mask], queue->receiver->qpn);
+    }
+    queue->outstanding -= (uint32_t)taken;
+    store_relaxed(&queue->head, head);
+    return taken;
 }

@@ -99,6 +99,7 @@ static ALWAYS_INLINE char *express_receive(struct target *target, uint32_t posit
 static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct target *target,
                                                        struct ibv_send_wr *wr, bool *evicted)
 {
+    prefetch_for_writing(ring_arrival(&target->ring, target->next_position));
     if (!target_admits(target, qp, qp->attributes.dest_qp_num, target->region.facts.key) ||
         target->unplaced_from != target->unplaced_to || target->ring.pd != target->pd ||
         !target->ring.max_sge)

@@ -42,6 +42,7 @@ struct target {
     uint32_t cq_index, cq_bucket;
     bool cq_keeps_times;
     uint32_t unplaced_from, unplaced_to; /* Positions where our payloads may still wait. */
+    uint32_t next_position;              /* A guess. */
     bool has_spilled;                    /* One of those may be for any address. */
 
     struct seen_region region;
@@ -171,6 +172,7 @@ static ALWAYS_INLINE void target_publish(struct target *target, uint32_t positio
     if (unlikely(target->cq_keeps_times))
         ring_arrival(&target->ring, position)->time = clock_now();
     ring_publish(&target->ring, position, &facts);
+    target->next_position = position + 1;
     bool solicited = wr->send_flags & IBV_SEND_SOLICITED || facts.outcome != OUTCOME_DONE;
     target->news |= NEWS_ARRIVAL | (solicited ? NEWS_SOLICITED : 0);
 }

@@ -2,6 +2,7 @@
 
 #include "base/direct_io.h"
 #include "base/gid_table.h"
+#include "base/options.h"
 #include "base/pages.h"
 #include "base/profile.h"
 #include "net/reach.h"
@@ -225,6 +226,15 @@ static struct ib_user_path_rec path_of(const struct ucma_id *id)
     };
 }
 
+/* On Linux, binding to a loopback address picks no device, and libfabric takes that as its cue to
+ * offer the interfaces' addresses. Without --net, programs look for the device there. */
+static bool hides_device(const struct ucma_id *id)
+{
+    struct in6_addr loopback = loopback_like(&id->source);
+    return options_get()->net[0] && id->state < ID_ADDRESS_RESOLVED &&
+           IN6_ARE_ADDR_EQUAL(&id->source, &loopback);
+}
+
 void address_describe(const struct ucma_id *id, struct rdma_ucm_query_route_resp *route)
 {
     route->ibdev_index = UINT32_MAX;
@@ -232,7 +242,7 @@ void address_describe(const struct ucma_id *id, struct rdma_ucm_query_route_resp
         present(id, &id->source, id->binding.port, &route->src_addr);
     if (id->state >= ID_ADDRESS_RESOLVED)
         present(id, &id->destination, id->destination_port, &route->dst_addr);
-    if (!address_has_device(id))
+    if (!address_has_device(id) || hides_device(id))
         return;
     route->node_guid = htobe64(DEVICE_GUID);
     route->port_num = DEVICE_PORT;

@@ -18,7 +18,8 @@ export NONIC_FABRIC=${work##*/}
 readonly cm_port=7471
 # What the stock clients say when nobody listens on that port. The form with a semicolon is
 # about perftest's second connection, after which its server cannot take a new client.
-readonly refusal='EVENT_REJECTED($|[^;])|EVENT_UNREACHABLE|Connection refused|Unexpected CM event.* 8$'
+refusal='EVENT_REJECTED($|[^;])|EVENT_UNREACHABLE|Connection refused|Unexpected CM event.* 8$'
+readonly refusal+='|^rpoll: Operation now in progress'
 
 # Kills a process that this shell started, with its descendants. A process group would not do,
 # because fio's jobs leave it.

@@ -115,7 +115,7 @@ int udp_describe(struct udp_socket *udp, int fd)
 int udp_choose_source(unsigned interface_index, const struct in6_addr *destination,
                       struct in6_addr *source)
 {
-    struct udp_socket udp;
+    struct udp_socket udp = {.fd = -1};
     int error = udp_open(&udp, interface_index, 0, UDP_ALONE);
     if (error)
         return error;

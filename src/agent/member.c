@@ -1,5 +1,6 @@
 #include "agent/member.h"
 
+#include "agent/census.h"
 #include "agent/cm_service.h"
 #include "agent/door.h"
 #include "agent/peek.h"
@@ -68,6 +69,7 @@ void member_remove(struct member *member, enum message_kind notice)
     for (uint32_t block = 0; block < QPN_BLOCK_COUNT; block++)
         member_free_block(member, block);
     sockets_forget(member);
+    census_note(member);
     announce(member->token, notice);
     cm_service_dismiss(member);
 
@@ -125,6 +127,12 @@ static void probe_ended(struct watch *watch)
     stop_watching(watch);
     if (!probe(member))
         member_remove(member, NOTICE_DIED);
+}
+
+void members_visit(void (*visit)(struct member *member, void *argument), void *argument)
+{
+    list_for_each(link, &roster.members)
+        visit(container_of(link, struct member, link), argument);
 }
 
 struct member *member_lookup(uint64_t token)
@@ -243,6 +251,7 @@ void member_set_ready(struct member *member)
         roster.return_deadline = clock_now() + RETURN_PATIENCE;
     stop_awaiting(member);
     member->is_ready = true;
+    census_note(member);
 }
 
 struct member *member_of_block(uint32_t block)

@@ -43,6 +43,8 @@ int member_admit(struct client *client, uint64_t token, struct descriptors *hell
 void member_set_ready(struct member *member);
 void member_remove(struct member *member, enum message_kind notice);
 
+void members_visit(void (*visit)(struct member *member, void *argument), void *argument);
+
 /* NULL if it is unknown. */
 struct member *member_lookup(uint64_t token);
 

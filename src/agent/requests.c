@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "agent/census.h"
 #include "agent/cm_service.h"
 #include "agent/sockets.h"
 #include "fabric/held.h"
@@ -16,6 +17,8 @@ static int share(struct member *member, struct request *request)
     int error = fd_table_set(&member->shares, number, request->received.fds[0]);
     if (!error)
         request->received.fds[0] = previous;
+    if (number == SESSION_SHARE_MEMBERSHIPS)
+        census_note(member);
     return error;
 }
 
@@ -67,7 +70,7 @@ int request_serve(struct member *member, struct request *request)
         withdraw(member, message->number);
         return 0;
     case MESSAGE_FETCH:
-        return fetch(request);
+        return message->number == SESSION_SHARE_MEMBERSHIPS ? census_lend(request) : fetch(request);
     case MESSAGE_INQUIRE:
         return member_find(message->token) ? 0 : ESRCH;
     case MESSAGE_CM:

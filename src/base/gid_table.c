@@ -186,6 +186,11 @@ static int find_present(const struct in6_addr *address)
     return found;
 }
 
+bool gid_table_holds(const struct in6_addr *address)
+{
+    return find_present(address) >= 0;
+}
+
 int gid_table_find(const struct in6_addr *address)
 {
     int index = find_present(address);
@@ -193,6 +198,22 @@ int gid_table_find(const struct in6_addr *address)
         return index;
     gid_table_refresh();
     return find_present(address);
+}
+
+int gid_table_choose_for(const struct in6_addr *destination)
+{
+    int chosen = find_present(destination);
+    lock_slots();
+    for (int i = 0; i < (int)GID_TABLE_LENGTH && chosen < 0; i++) {
+        const struct gid_entry *entry = &slots[i].entry;
+        if (load_relaxed(&slots[i].present) &&
+            entry->interface_index == slots[0].entry.interface_index &&
+            IN6_IS_ADDR_V4MAPPED(&entry->address) == IN6_IS_ADDR_V4MAPPED(destination) &&
+            IN6_IS_ADDR_LINKLOCAL(&entry->address) == IN6_IS_ADDR_LINKLOCAL(destination))
+            chosen = i;
+    }
+    spin_unlock(&slots_lock);
+    return chosen;
 }
 
 bool gid_is_local(const struct in6_addr *address)

@@ -25,8 +25,21 @@ bool gid_table_get(unsigned index, struct gid_entry *entry);
 /* The index of an address, or -1. Refreshes the table before it gives up. */
 int gid_table_find(const struct in6_addr *address);
 
+/* The index to send from to an address, where nothing says which: the address itself, or else one
+ * of its IP version and scope on the interface of index 0. Or -1. */
+int gid_table_choose_for(const struct in6_addr *destination);
+
+/* Whether the table has it, without a refresh. */
+bool gid_table_holds(const struct in6_addr *address);
+
 /* Whether the address is this host's: in the table, or anywhere in 127.0.0.0/8. */
 bool gid_is_local(const struct in6_addr *address);
+
+static inline bool gid_is_multicast(const struct in6_addr *address)
+{
+    return IN6_IS_ADDR_V4MAPPED(address) ? IN_MULTICAST(ntohl(address->s6_addr32[3]))
+                                         : IN6_IS_ADDR_MULTICAST(address);
+}
 
 /* The port's active MTU in bytes. */
 unsigned gid_table_active_mtu(void);

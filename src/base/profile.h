@@ -19,6 +19,7 @@
 #define QPN_BLOCK_SIZE (1U << QPN_BLOCK_BITS)
 #define QPN_BLOCK_COUNT (1U << (QPN_BITS - QPN_BLOCK_BITS))
 #define MAX_QPN_BLOCKS_PER_PROCESS 32U
+#define MULTICAST_QPN 0xffffffU
 
 /* Object counts are per process. */
 #define MAX_QP (MAX_QPN_BLOCKS_PER_PROCESS * QPN_BLOCK_SIZE)
@@ -27,6 +28,9 @@
 #define MAX_MR (1U << 20)
 #define MAX_PD (1U << 20)
 #define MAX_AH (1U << 24)
+#define MAX_MULTICAST_GROUPS 1024U
+#define MAX_MULTICAST_QPS 256U /* In one group. */
+#define MAX_MULTICAST_ATTACHMENTS 8192U
 
 #define MAX_QP_WR (1U << 15)
 #define MAX_SRQ_WR (1U << 15)

@@ -1,6 +1,7 @@
 #include "core/address.h"
 
 #include "base/gid_table.h"
+#include "base/options.h"
 #include "base/profile.h"
 #include "net/reach.h"
 
@@ -28,7 +29,12 @@ int address_from_vector(const struct ibv_ah_attr *vector, struct address *addres
         .route.traffic_class = vector->grh.traffic_class,
         .route.hop_limit = vector->grh.hop_limit,
         .route.interface_index = (uint16_t)source.interface_index,
-        .is_local = gid_is_local(&destination),
+        .is_multicast = gid_is_multicast(&destination),
     };
+    if (address->is_multicast) {
+        address->is_local = strcmp(source.interface_name, options_get()->net) != 0;
+        return 0;
+    }
+    address->is_local = gid_is_local(&destination);
     return address->is_local || reach_check(&source.address, &destination) ? 0 : ENETUNREACH;
 }

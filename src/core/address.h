@@ -1,12 +1,14 @@
 /* Address handles, and where an address vector leads. */
 #pragma once
 
+#include "base/profile.h"
 #include "core/pd.h"
 #include "roce/route.h"
 
 struct address {
     struct roce_route route;
-    bool is_local;
+    bool is_local; /* For a group: its datagrams stay within this host. */
+    bool is_multicast;
 };
 
 /* A stored request holds a copy of the part before `object`. */
@@ -19,6 +21,13 @@ struct ah {
 static inline struct ah *ah_of(struct ibv_ah *ibv)
 {
     return container_of(ibv, struct ah, ibv);
+}
+
+/* For a UD request. One that has only a group's address or only its QP number reaches nobody. */
+static inline bool request_is_multicast(const struct ibv_send_wr *wr)
+{
+    return ah_of(wr->wr.ud.ah)->address.is_multicast &&
+           (wr->wr.ud.remote_qpn & MULTICAST_QPN) == MULTICAST_QPN;
 }
 
 /* Returns 0 or an errno value. */

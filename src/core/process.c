@@ -7,6 +7,7 @@
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/window.h"
+#include "fabric/multicast.h"
 #include "memory/extent.h"
 #include "net/port.h"
 #include "shm/home.h"
@@ -83,6 +84,7 @@ static void stop(void)
     if (function)
         function();
     service_unwatch(&doorbell);
+    multicast_close();
     peers_close();
     close_tables();
     home_close();
@@ -136,6 +138,7 @@ static void after_fork_in_child(void)
         access_forget_after_fork();
         qp_table_forget_after_fork();
         cq_table_forget_after_fork();
+        multicast_forget_after_fork();
         peers_forget_after_fork();
         home_forget_after_fork();
         process_epoch++;

@@ -5,6 +5,14 @@
 #include "core/path.h"
 #include "core/receive_queue.h"
 #include "core/send_queue.h"
+#include "fabric/membership.h"
+
+/* How far a request to a multicast group has got. */
+struct multicast_progress {
+    uint32_t request;
+    bool has_sent_packets;
+    struct membership served; /* The last that the local path has reached. */
+};
 
 struct qp {
     union {
@@ -38,6 +46,7 @@ struct qp {
     bool abandoned;     /* An evicted visitor may still write to `shared`. */
     bool has_claim;     /* See core/responder.h. */
     uint32_t claim;
+    struct multicast_progress multicast;
 
     struct receive_queue own_receives CACHE_ALIGNED;
 };
@@ -119,6 +128,14 @@ static ALWAYS_INLINE void qp_finish_request(struct qp *qp, const struct ibv_send
     qp->sends.finished++;
     if (qp_signals(qp, wr))
         qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+}
+
+/* For the oldest request. */
+static inline struct multicast_progress *qp_multicast_progress(struct qp *qp)
+{
+    if (qp->multicast.request != qp->sends.finished)
+        qp->multicast = (struct multicast_progress){.request = qp->sends.finished};
+    return &qp->multicast;
 }
 
 /* The Q_Key that a datagram carries. With its top bit set, the request asks for the QP's own. */

@@ -112,6 +112,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     int error = mask & IBV_QP_AV ? address_from_vector(&attributes->ah_attr, &address) : 0;
     if (error)
         return error;
+    if (address.is_multicast)
+        return EINVAL;
     if (qp->path && address.is_local != qp->address.is_local)
         return EINVAL; /* A connection cannot change its path. */
     struct ibv_qp_attr before = qp->attributes;

@@ -16,9 +16,12 @@
 #define SESSION_SHARE_SEGMENT 0U
 #define SESSION_SHARE_COUNT 66U
 
-/* The numbers after those are the wire path's. The session itself shares the last two. */
+/* The numbers after those are for the wire path and multicast. The session itself shares the last
+ * two. */
 enum {
     SESSION_SHARE_INBOX = SESSION_SHARE_COUNT,
+    SESSION_SHARE_MEMBERSHIPS, /* See fabric/membership.h for these two. */
+    SESSION_SHARE_CENSUS_BELL,
     SESSION_SHARE_PORT,
     SESSION_SHARE_VAULT,
     SESSION_SHARE_LIMIT,

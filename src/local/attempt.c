@@ -1,6 +1,7 @@
 #include "local/attempt.h"
 
 #include "local/delivery.h"
+#include "local/fan_out.h"
 #include "roce/grh.h"
 #include "roce/packet.h"
 
@@ -167,11 +168,6 @@ static enum verdict run_datagram(struct attempt *attempt)
     const struct ibv_send_wr *wr = attempt->wr;
     struct target *target = attempt->target;
     struct gather *gather = &attempt->gather;
-    target->psn++;
-    if (!target_admits(target, attempt->qp, wr->wr.ud.remote_qpn & PSN_MASK,
-                       target->region.facts.key) ||
-        target->qkey != qp_qkey_for(attempt->qp, wr))
-        return VERDICT_DONE;
 
     /* The header tells the length of the packet that this would have been. */
     const struct address *address = &ah_of(wr->wr.ud.ah)->address;
@@ -184,12 +180,12 @@ static enum verdict run_datagram(struct attempt *attempt)
         gather->pieces[i] = gather->pieces[i - 1];
     gather->pieces[0] = (struct iovec){grh, GRH_SIZE};
     gather->length += GRH_SIZE;
-    enum verdict verdict = delivery_run(
+    enum verdict verdict = fan_out_run(
         attempt, (struct arrival_facts){.flags = ARRIVAL_HAS_GRH,
                                         .service_level = grh_service_level(&address->route)});
     gather->length -= GRH_SIZE;
     gather->pieces[0].iov_base = NULL;
-    target->psn -= verdict != VERDICT_DONE;
+    target->psn += verdict == VERDICT_DONE;
     return verdict;
 }
 

@@ -29,6 +29,9 @@ int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, en
 /* Only sends, only in the IP version of `source`, and is quickest for RC packets from there. */
 int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
                     const struct in6_addr *source);
+/* Only receives, and only what is sent to the multicast group, which it joins. */
+int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t port,
+                    const struct in6_addr *group);
 int udp_describe(struct udp_socket *udp, int fd);
 
 /* The address that the kernel would send from. Nothing is sent. */

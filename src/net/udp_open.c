@@ -10,11 +10,21 @@
 /* An interface that takes nothing for this long, as when a neighbour is silent, loses packets. */
 #define SEND_PATIENCE_US 10000
 
+/* Members on this host are reached without the interface. */
+static bool prepare_to_multicast(int fd, bool has_ipv6)
+{
+    return set_option(fd, SOL_IP, IP_MULTICAST_LOOP, 0) &&
+           set_option(fd, SOL_IP, IP_MULTICAST_TTL, DEFAULT_HOP_LIMIT) &&
+           (!has_ipv6 || (set_option(fd, SOL_IPV6, IPV6_MULTICAST_LOOP, 0) &&
+                          set_option(fd, SOL_IPV6, IPV6_MULTICAST_HOPS, DEFAULT_HOP_LIMIT)));
+}
+
 /* "Don't fragment" on an unconnected socket is what makes the IP ID predictable. */
 static bool prepare_to_send(int fd, bool has_ipv6)
 {
     struct timeval patience = {.tv_usec = SEND_PATIENCE_US};
     return set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) &&
+           prepare_to_multicast(fd, has_ipv6) &&
            set_option(fd, SOL_IP, IP_TTL, DEFAULT_HOP_LIMIT) &&
            set_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER_SIZE) &&
            setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
@@ -26,6 +36,9 @@ static bool prepare_to_send(int fd, bool has_ipv6)
 static bool prepare_to_receive(int fd, bool has_ipv6)
 {
     set_option(fd, SOL_UDP, UDP_GRO, 1); /* Without it, packets come one by one. */
+    /* Without these, it gets a copy for every group that any socket has joined. */
+    set_option(fd, SOL_IP, IP_MULTICAST_ALL, 0);
+    set_option(fd, SOL_IPV6, IPV6_MULTICAST_ALL, 0);
     /* IP_PKTINFO would tell the destination too, but costs a look-up of a route. */
     if (!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
         !set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER_SIZE) ||
@@ -94,6 +107,26 @@ int udp_open_sender(struct udp_socket *udp, unsigned interface_index, const stru
     udp->source = *source;
     udp->traffic_class = ECN_CAPABLE;
     return 0;
+}
+
+int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t port,
+                    const struct in6_addr *group)
+{
+    union udp_address address;
+    socklen_t size = udp_address_of(&address, group, port, interface_index);
+    bool is_ipv6 = address.any.sa_family == AF_INET6;
+    struct group_req request = {.gr_interface = interface_index};
+    memcpy(&request.gr_group, &address, size);
+    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_ready = fd >= 0 && prepare_to_receive(fd, is_ipv6) &&
+                    set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface_index) &&
+                    bind(fd, &address.any, size) == 0 &&
+                    setsockopt(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, MCAST_JOIN_GROUP, &request,
+                               sizeof request) == 0;
+    int error = is_ready ? udp_describe(udp, fd) : errno;
+    if (error)
+        close_quietly(fd);
+    return error;
 }
 
 int udp_describe(struct udp_socket *udp, int fd)

@@ -22,12 +22,12 @@ static struct in6_addr mapped(in_addr_t address)
     return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address}};
 }
 
-static bool is_ip(const struct sockaddr_in6 *address)
+bool address_is_ip(const struct sockaddr_in6 *address)
 {
     return address->sin6_family == AF_INET || address->sin6_family == AF_INET6;
 }
 
-static struct in6_addr gid_of(const struct sockaddr_in6 *address)
+struct in6_addr address_gid(const struct sockaddr_in6 *address)
 {
     struct sockaddr_in four;
     memcpy(&four, address, sizeof(four));
@@ -63,11 +63,11 @@ static bool ipv6_is_apart_by_default(void)
 
 int address_bind(struct ucma_id *id, const struct sockaddr_in6 *address)
 {
-    if (id->state != ID_IDLE || !is_ip(address))
+    if (id->state != ID_IDLE || !address_is_ip(address))
         return EINVAL;
     struct cm_command command = {.operation = CM_BIND, .binding = id->binding};
     struct cm_binding *binding = &command.binding;
-    binding->address = gid_of(address);
+    binding->address = address_gid(address);
     binding->port = ntohs(address->sin6_port);
     if (!id->has_family_option)
         binding->is_one_family = address->sin6_family == AF_INET || ipv6_is_apart_by_default();
@@ -107,12 +107,18 @@ static bool find_way(struct ucma_id *id)
 {
     if (cm_is_wildcard(&id->destination))
         id->destination = address_has_device(id) ? id->source : loopback_like(&id->destination);
-    if (!gid_is_local(&id->destination))
+    bool is_group = gid_is_multicast(&id->destination);
+    if (!is_group && !gid_is_local(&id->destination))
         return (address_has_device(id) || reach_choose_source(&id->destination, &id->source)) &&
                reach_check(&id->source, &id->destination);
-    struct gid_entry entry;
-    if (!address_has_device(id) && gid_table_get((unsigned)gid_index_of(&id->destination), &entry))
+    if (!address_has_device(id)) {
+        struct gid_entry entry;
+        int index =
+            is_group ? gid_table_choose_for(&id->destination) : gid_index_of(&id->destination);
+        if (!gid_table_get((unsigned)index, &entry))
+            return false;
         id->source = entry.address;
+    }
     return IN6_IS_ADDR_V4MAPPED(&id->source) == IN6_IS_ADDR_V4MAPPED(&id->destination);
 }
 
@@ -122,13 +128,13 @@ int address_resolve(struct ucma_id *id, const struct sockaddr_in6 *source,
     const struct sockaddr_in6 any = {.sin6_family = destination->sin6_family};
     if (!source->sin6_family)
         source = &any;
-    if (!is_ip(destination) || source->sin6_family != destination->sin6_family)
+    if (!address_is_ip(destination) || source->sin6_family != destination->sin6_family)
         return EINVAL;
     int error = id->state == ID_IDLE ? address_bind(id, source) : 0;
     if (error || id->state != ID_BOUND || id->family != destination->sin6_family)
         return error ? error : EINVAL;
 
-    id->destination = gid_of(destination);
+    id->destination = address_gid(destination);
     id->destination_port = ntohs(destination->sin6_port);
     if (!find_way(id))
         return id_add_event(id, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH) ? 0 : ENOMEM;

@@ -3,6 +3,9 @@
 
 #include "ucma/id.h"
 
+bool address_is_ip(const struct sockaddr_in6 *address);
+struct in6_addr address_gid(const struct sockaddr_in6 *address);
+
 /* Addresses are a sockaddr_in or a sockaddr_in6. A source with no family stands for any. */
 int address_bind(struct ucma_id *id, const struct sockaddr_in6 *address);
 int address_listen(struct ucma_id *id, uint32_t backlog);

@@ -3,6 +3,7 @@
 #include "base/pages.h"
 #include "ucma/address.h"
 #include "ucma/connect.h"
+#include "ucma/join.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -22,6 +23,8 @@ struct command {
         struct rdma_ucm_set_option set_option;
         struct rdma_ucm_notify notify;
         struct rdma_ucm_migrate_id migrate;
+        struct rdma_ucm_join_ip_mcast join;
+        struct rdma_ucm_destroy_id leave;
         struct write_event write_event;
     } in;
     union {
@@ -32,10 +35,16 @@ struct command {
     } out;
 };
 
+static void destroy(struct ucma_id *id)
+{
+    joins_end(id);
+    id_destroy(id);
+}
+
 void command_close(struct channel *channel)
 {
     list_for_each(link, &channel->ids)
-        id_destroy(container_of(link, struct ucma_id, in_channel));
+        destroy(container_of(link, struct ucma_id, in_channel));
     channel_destroy(channel);
 }
 
@@ -83,7 +92,7 @@ static int destroy_id(struct command *command)
     if (!list_is_empty(&command->id->events) && reader && reader != gettid())
         return COMMAND_MUST_YIELD;
     command->out.number = command->id->events_reported;
-    id_destroy(command->id);
+    destroy(command->id);
     return 0;
 }
 
@@ -162,6 +171,16 @@ static int init_qp_attr(struct command *command)
                                  &command->out.attributes);
 }
 
+static int join_group(struct command *command)
+{
+    return join_begin(command->id, &command->in.join, &command->out.number);
+}
+
+static int leave_group(struct command *command)
+{
+    return join_end(command->channel, command->in.leave.id, &command->out.number);
+}
+
 static int get_event(struct command *command)
 {
     command->channel->reader = gettid();
@@ -192,7 +211,7 @@ struct handler {
     .response_end = END_OF(type, response), .response_min = (least), .response_max = (most)
 #define NUMBER(type) RESPONSE(type, sizeof(uint32_t), sizeof(uint32_t))
 
-/* The others, for AF_IB and multicast, are not supported. librdmacm probes for AF_IB, and then
+/* The others, for AF_IB, are not supported. librdmacm probes for AF_IB, and then
  * keeps to the commands for IP. */
 static const struct handler handlers[CMD_WRITE_CM_EVENT + 1] = {
     [RDMA_USER_CM_CMD_CREATE_ID] = {create_id, NUMBER(rdma_ucm_create_id)},
@@ -221,6 +240,9 @@ static const struct handler handlers[CMD_WRITE_CM_EVENT + 1] = {
     [RDMA_USER_CM_CMD_GET_EVENT] = {get_event,
                                     RESPONSE(rdma_ucm_get_event, END_OF(rdma_ucm_event_resp, param),
                                              sizeof(struct rdma_ucm_event_resp))},
+    [RDMA_USER_CM_CMD_JOIN_IP_MCAST] = {join_group, ID(rdma_ucm_join_ip_mcast),
+                                        NUMBER(rdma_ucm_join_ip_mcast)},
+    [RDMA_USER_CM_CMD_LEAVE_MCAST] = {leave_group, NUMBER(rdma_ucm_destroy_id)},
     [CMD_WRITE_CM_EVENT] = {write_event, ID(write_event)},
 };
 

@@ -1,6 +1,7 @@
 #include "ucma/connect.h"
-#include "base/newer_verbs.h"
 
+#include "base/gid_table.h"
+#include "base/newer_verbs.h"
 #include "base/profile.h"
 #include "ucma/address.h"
 
@@ -72,6 +73,7 @@ int connect_start(struct ucma_id *id, const struct rdma_ucm_conn_param *paramete
     request.retry_count = (uint32_t)min_u64(parameters->retry_count, RETRY_COUNT_MAX);
     put_path(id, &request);
     if (id->state != ID_ROUTE_RESOLVED || !parameters->valid ||
+        gid_is_multicast(&id->destination) ||
         !put_private_data(&request, parameters->private_data, parameters->private_data_len))
         return EINVAL;
     int error = act(id, CM_CONNECT, &request);

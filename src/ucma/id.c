@@ -44,6 +44,7 @@ struct ucma_id *id_create(uint16_t space, enum cm_transport transport)
     };
     list_init(&id->in_channel);
     list_init(&id->events);
+    list_init(&id->joins);
     do
         next_handle = (next_handle + 1) % CM_IDS_MAX;
     while (id_of_handle(next_handle));
@@ -77,7 +78,7 @@ void id_destroy_number(uint32_t number)
     call(MESSAGE_CM_DESTROY, &(struct cm_command){.id = number});
 }
 
-static void drop_event(struct event *event)
+void id_drop_event(struct event *event)
 {
     list_remove(&event->in_channel);
     list_remove(&event->in_id);
@@ -107,7 +108,7 @@ void id_destroy(struct ucma_id *id)
         struct event *event = container_of(link, struct event, in_id);
         if (event->newcomer)
             destroy_newcomer(event->newcomer);
-        drop_event(event);
+        id_drop_event(event);
     }
     free(id);
 }
@@ -157,7 +158,7 @@ bool id_take_event(struct channel *channel, struct rdma_ucm_event_resp *response
         bool is_real = !event->newcomer || hand_over(event->newcomer, channel);
         event->id->events_reported += is_real;
         *response = event->response;
-        drop_event(event);
+        id_drop_event(event);
         if (is_real)
             return true;
     }

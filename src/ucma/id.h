@@ -21,7 +21,8 @@ struct ucma_id {
     struct channel *channel;     /* NULL while its connect request is unread. */
     struct list in_channel;
     struct list events;
-    uint64_t uid; /* Zero until a connect request is accepted. Such an id gets no events. */
+    struct list joins; /* See ucma/join.h. */
+    uint64_t uid;      /* Zero until a connect request is accepted. Such an id gets no events. */
     uint32_t events_reported, notices_seen;
     enum id_state state;
 
@@ -67,6 +68,8 @@ int id_call(const struct ucma_id *id, struct cm_command *command);
 
 /* Queues an event for the caller to complete and show. NULL without memory. */
 struct event *id_add_event(struct ucma_id *id, uint32_t type, int32_t status);
+
+void id_drop_event(struct event *event);
 
 /* Removes the channel's oldest event. False if there is none. */
 bool id_take_event(struct channel *channel, struct rdma_ucm_event_resp *response);

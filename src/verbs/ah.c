@@ -55,7 +55,8 @@ NONIC_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, 
         errno = EPROTONOSUPPORT;
         return -1;
     }
-    int index = gid_table_find(&route.destination);
+    int index = gid_is_multicast(&route.destination) ? gid_table_choose_for(&route.source)
+                                                     : gid_table_find(&route.destination);
     /* Any address in 127.0.0.0/8 is ours, although it has no GID. */
     if (index < 0 && gid_is_local(&route.destination))
         index = 0;

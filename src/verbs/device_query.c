@@ -53,6 +53,9 @@ NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device
         .max_qp_init_rd_atom = MAX_RD_ATOMIC,
         /* IBV_ATOMIC_GLOB is true as well, but so rare that UCX 1.13 takes it for none. */
         .atomic_cap = IBV_ATOMIC_HCA,
+        .max_mcast_grp = MAX_MULTICAST_GROUPS,
+        .max_mcast_qp_attach = MAX_MULTICAST_QPS,
+        .max_total_mcast_qp_attach = MAX_MULTICAST_ATTACHMENTS,
         .max_ah = MAX_AH,
         .max_srq = MAX_SRQ,
         .max_srq_wr = MAX_SRQ_WR,

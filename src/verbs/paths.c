@@ -45,9 +45,23 @@ static void query_both(const struct qp *qp, struct ibv_qp_attr *attributes)
 /* A receiver cannot know who will send to it, so it reads packets of this host only if it asked. */
 static const struct qp_path *path_of_datagram(const struct ibv_send_wr *wr)
 {
+    if (ah_of(wr->wr.ud.ah)->address.is_multicast)
+        return &local_path;
     bool is_packet = !ah_of(wr->wr.ud.ah)->address.is_local ||
                      (options_get()->always_wire && wire_is_wanted_by(wr->wr.ud.remote_qpn));
     return is_packet ? &wire_path : &local_path;
+}
+
+/* The local path then reaches the other members and ends the request, which may take it a while. */
+static void send_multicast_packets(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    struct multicast_progress *progress = qp_multicast_progress(qp);
+    if (progress->has_sent_packets)
+        return;
+    progress->has_sent_packets = true;
+    struct ibv_qp_attr now = qp->attributes;
+    query_both(qp, &now);
+    wire_multicast(qp, wr, now.sq_psn);
 }
 
 /* Shows a path only the leading requests that are its own. */
@@ -56,9 +70,12 @@ static void progress_both(struct qp *qp)
     struct send_queue *sends = &qp->sends;
     for (const struct ibv_send_wr *wr; (wr = send_queue_next(sends));) {
         const struct qp_path *path = path_of_datagram(wr);
+        if (request_is_multicast(wr))
+            send_multicast_packets(qp, wr);
         uint32_t runnable = sends->runnable;
         uint32_t end = sends->finished + 1;
-        while ((wr = send_queue_at(sends, end)) && path_of_datagram(wr) == path)
+        while ((wr = send_queue_at(sends, end)) && path_of_datagram(wr) == path &&
+               !request_is_multicast(wr))
             end++;
         sends->runnable = end;
         path->progress(qp);

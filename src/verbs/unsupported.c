@@ -15,10 +15,6 @@
 
 /* clang-format off */
 
-UNSUPPORTED(int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
-            EOPNOTSUPP)
-UNSUPPORTED(int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
-            EOPNOTSUPP)
 UNSUPPORTED(int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
 UNSUPPORTED(int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
 UNSUPPORTED(int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *path,

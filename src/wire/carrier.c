@@ -7,6 +7,7 @@
 #include "net/inbox.h"
 #include "net/port.h"
 #include "net/reach.h"
+#include "net/subscription.h"
 
 #include <errno.h>
 
@@ -28,6 +29,7 @@ struct slot {
 static struct {
     bool has_port, has_inbox;
     struct inbox inbox;
+    struct held subscriptions;
     atomic_bool cannot_segment;
 
     struct spinlock lanes_lock;
@@ -51,8 +53,28 @@ static int open_inbox(void)
     return error;
 }
 
+static int open_subscriptions(int *fd)
+{
+    struct held *set = &carrier.subscriptions;
+    int error = set->is_set ? 0 : held_set(set, subscriptions_open());
+    *fd = set->fd;
+    return error;
+}
+
+int carrier_subscribe(const struct in6_addr *group, struct udp_socket *udp)
+{
+    return subscription_begin(held_fd(&carrier.subscriptions), group, udp);
+}
+
+void carrier_unsubscribe(const struct udp_socket *udp)
+{
+    subscription_end(held_fd(&carrier.subscriptions), udp);
+}
+
 int carrier_open(enum medium medium, int *fd)
 {
+    if (medium == MEDIUM_GROUPS)
+        return open_subscriptions(fd);
     bool *is_open = medium == MEDIUM_PORT ? &carrier.has_port : &carrier.has_inbox;
     int error = 0;
     if (!*is_open)
@@ -72,6 +94,7 @@ static void forget_slot(struct slot *slot)
 void carrier_forget_after_fork(void)
 {
     port_close(&carrier.port);
+    held_close(&carrier.subscriptions);
     if (carrier.has_inbox)
         inbox_close(&carrier.inbox);
     for (unsigned i = 0; i < SLOT_COUNT; i++)
@@ -90,6 +113,8 @@ void carrier_close(void)
 
 unsigned carrier_receive(enum medium medium, struct intake *intake)
 {
+    if (medium == MEDIUM_GROUPS)
+        return subscriptions_receive(carrier.subscriptions.fd, intake);
     return medium == MEDIUM_PORT ? udp_receive(&carrier.port.shared, intake)
                                  : inbox_receive(&carrier.inbox, intake);
 }

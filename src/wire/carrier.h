@@ -3,12 +3,13 @@
 #pragma once
 
 #include "core/address.h"
-#include "net/intake.h"
+#include "net/udp.h"
 #include "roce/output.h"
 
 enum medium {
-    MEDIUM_PORT,  /* UDP, for other hosts. */
-    MEDIUM_INBOX, /* Unix sockets, for this one. */
+    MEDIUM_PORT,   /* UDP, for other hosts. */
+    MEDIUM_INBOX,  /* Unix sockets, for this one. */
+    MEDIUM_GROUPS, /* UDP, from the multicast groups that it has joined. */
     MEDIUM_COUNT,
 };
 
@@ -16,6 +17,10 @@ enum medium {
 int carrier_open(enum medium medium, int *fd);
 void carrier_close(void);
 void carrier_forget_after_fork(void);
+
+/* As in net/subscription.h, with MEDIUM_GROUPS open. */
+int carrier_subscribe(const struct in6_addr *group, struct udp_socket *udp);
+void carrier_unsubscribe(const struct udp_socket *udp);
 
 /* Never waits. Returns intake->count. */
 unsigned carrier_receive(enum medium medium, struct intake *intake);

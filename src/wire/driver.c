@@ -130,6 +130,16 @@ int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
     return taken;
 }
 
+void driver_pause_reading(void)
+{
+    spin_lock(&driver.reading);
+}
+
+void driver_resume_reading(void)
+{
+    spin_unlock(&driver.reading);
+}
+
 void driver_note_post(void)
 {
     if (load_relaxed(&driver.has_stepped_back) && !service_is_current_thread())

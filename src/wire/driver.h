@@ -13,5 +13,9 @@ int driver_open(enum medium medium);
 void driver_schedule(struct link *link, uint64_t deadline);
 void driver_unschedule(struct link *link);
 
+/* Nobody reads a socket between these. The caller holds no QP's lock. */
+void driver_pause_reading(void);
+void driver_resume_reading(void);
+
 /* A long post is no sign that the program has stopped polling. */
 void driver_note_post(void);

@@ -1,7 +1,9 @@
 #include "wire/reader.h"
 
+#include "base/gid_table.h"
 #include "core/access.h"
 #include "core/qp_table.h"
+#include "fabric/multicast.h"
 #include "wire/link.h"
 
 static struct intake intake;
@@ -48,6 +50,26 @@ static bool comes_the_right_way(const struct roce_qp *engine, enum medium medium
     return engine->transport == ROCE_UD || medium_of(&engine->path.route) == medium;
 }
 
+/* What this host sent has come by another way, and the port's copies are the same again. */
+static void read_multicast(enum medium medium, uint64_t now)
+{
+    bool is_echo =
+        medium == MEDIUM_PORT || (medium == MEDIUM_GROUPS && gid_table_holds(&train.route.source));
+    for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);) {
+        if (is_echo || packet.destination_qpn != MULTICAST_QPN) {
+            counters.dropped_address++;
+            continue;
+        }
+        for (struct membership member = {.group = train.route.destination};
+             multicast_next_own(&member);) {
+            struct link *link = enter(member.qpn);
+            if (link && link->engine.transport == ROCE_UD)
+                roce_qp_receive(&link->engine, &packet, &train.route, now);
+            leave(link, now);
+        }
+    }
+}
+
 bool reader_read(enum medium medium)
 {
     if (!carrier_receive(medium, &intake))
@@ -56,6 +78,12 @@ bool reader_read(enum medium medium)
     struct link *link = NULL;
     for (unsigned i = 0; i < intake.count; i++) {
         intake_open(&intake, i, &train);
+        if (unlikely(gid_is_multicast(&train.route.destination))) {
+            leave(link, now);
+            link = NULL;
+            read_multicast(medium, now);
+            continue;
+        }
         for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);) {
             if (!link || link->engine.qpn != packet.destination_qpn) {
                 leave(link, now);

@@ -9,6 +9,15 @@ extern const struct qp_path wire_path;
 /* Whether the process that owns a QP of this host was given --path wire. */
 bool wire_is_wanted_by(uint32_t qpn);
 
+/* Receives a multicast group's packets from the interface, through a socket that the caller keeps.
+ * Returns 0 or an errno value. */
+struct udp_socket;
+int wire_subscribe(const struct in6_addr *group, struct udp_socket *udp);
+void wire_unsubscribe(const struct udp_socket *udp);
+
+/* Sends the packets that a multicast request needs, if it is sound. The local path ends it. */
+void wire_multicast(struct qp *qp, const struct ibv_send_wr *wr, uint32_t psn);
+
 extern _Atomic unsigned wire_qp_count;
 
 static inline bool wire_is_in_use(void)

@@ -200,11 +200,16 @@ uint16_t cm_listen(struct cm_end end, const char *address)
     return port;
 }
 
-void cm_resolve(struct cm_end end, const char *address, uint16_t port)
+void cm_resolve_address(struct cm_end end, const char *address, uint16_t port)
 {
     struct call call = {RESOLVE_ADDRESS, .address = address_of(address, port)};
     assert_int_equal(try_call(end, call), 0);
     expect_cm_event(end, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+}
+
+void cm_resolve(struct cm_end end, const char *address, uint16_t port)
+{
+    cm_resolve_address(end, address, port);
     assert_int_equal(try_call(end, (struct call){.operation = RESOLVE_ROUTE}), 0);
     expect_cm_event(end, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
 }

@@ -61,7 +61,8 @@ int try_bind(struct cm_end end, const char *address, uint16_t port);
 int try_listen(struct cm_end end);
 /* Binds any port and listens. Returns the port. */
 uint16_t cm_listen(struct cm_end end, const char *address);
-/* The address and the route, with their events. */
+/* The address, or the address and the route, with their events. */
+void cm_resolve_address(struct cm_end end, const char *address, uint16_t port);
 void cm_resolve(struct cm_end end, const char *address, uint16_t port);
 /* rdma_create_qp, with a PD, CQs and a buffer. */
 struct endpoint cm_endpoint(struct cm_end end);

@@ -45,16 +45,6 @@ static void an_address_of_another_host_is_explained_once(void)
     expect_cm_event(end, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
 }
 
-static void multicast_is_not_supported(void)
-{
-    enter_empty_network();
-    struct cm_end end = cm_open(NULL, RDMA_PS_UDP);
-    assert_int_equal(try_bind(end, LOOPBACK, 0), 0);
-    struct sockaddr_storage group = address_of("ff01::1", 0);
-    assert_int_equal(rdma_join_multicast(end.id, (struct sockaddr *)&group, NULL), -1);
-    assert_int_equal(errno, EOPNOTSUPP);
-}
-
 static void a_request_waits_for_a_port_that_is_about_to_reopen(void)
 {
     struct connection link = connection_listen(NULL, LOOPBACK);
@@ -169,7 +159,6 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(an_address_of_another_host_is_explained_once),
-        DEVICE_TEST(multicast_is_not_supported),
         DEVICE_TEST(a_request_waits_for_a_port_that_is_about_to_reopen),
         DEVICE_TEST(malformed_commands_are_refused),
         DEVICE_TEST(the_read_end_of_an_ordinary_pipe_stays_what_it_is),

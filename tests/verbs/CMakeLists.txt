@@ -1,2 +1,2 @@
 include(../support/DeviceTests.cmake)
-nonic_device_tests(WIRE THREADS threads_test)
+nonic_device_tests(WIRE LIBRARIES test_process THREADS threads_test)

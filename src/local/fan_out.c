@@ -1,0 +1,39 @@
+#include "local/fan_out.h"
+
+#include "fabric/multicast.h"
+#include "local/delivery.h"
+
+static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arrival_facts facts)
+{
+    struct target *target = attempt->target;
+    if (!target_admits(target, attempt->qp, qpn, target->region.facts.key) ||
+        target->qkey != qp_qkey_for(attempt->qp, attempt->wr))
+        return VERDICT_DONE;
+    return delivery_run(attempt, facts);
+}
+
+static NOINLINE enum verdict deliver_to_group(struct attempt *attempt, struct arrival_facts facts)
+{
+    struct multicast_progress *progress = qp_multicast_progress(attempt->qp);
+    struct membership member = progress->served;
+    member.group = ah_of(attempt->wr->wr.ud.ah)->address.route.destination;
+    /* Those with an inbox come last, and get packets if we asked for that too. */
+    while (multicast_next(&member) && !(member.inbox && options_get()->always_wire)) {
+        enum verdict verdict = deliver(attempt, member.qpn, facts);
+        target_leave(attempt->target);
+        /* Of all waits only this one ends in a last try, which the other members need. */
+        if (verdict != VERDICT_DONE && !attempt->is_last_try)
+            return VERDICT_NOT_READY;
+        progress->served = member;
+    }
+    *progress = (struct multicast_progress){0};
+    return VERDICT_DONE;
+}
+
+enum verdict fan_out_run(struct attempt *attempt, struct arrival_facts facts)
+{
+    const struct ibv_send_wr *wr = attempt->wr;
+    if (likely(!ah_of(wr->wr.ud.ah)->address.is_multicast))
+        return deliver(attempt, wr->wr.ud.remote_qpn & PSN_MASK, facts);
+    return request_is_multicast(wr) ? deliver_to_group(attempt, facts) : VERDICT_DONE;
+}

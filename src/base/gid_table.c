@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define LOOPBACK_INTERFACE_INDEX 1
+#define HAS_CARRIER 0x10000U /* IFF_LOWER_UP, whose header clashes with libc's. */
 #define FRESH_FOR MILLISECOND
 
 /* A slot remembers its address after that has gone, so that it comes back at the same index. */
@@ -29,6 +30,8 @@ static struct spinlock slots_lock;
 static struct slot slots[GID_TABLE_LENGTH];
 static _Atomic uint64_t refreshed_at; /* Zero until the table is first read. */
 static _Atomic unsigned active_mtu = MAX_MTU_BYTES;
+static _Atomic unsigned revision;
+static atomic_bool is_down;
 
 static void unlock_after_fork(void)
 {
@@ -65,72 +68,103 @@ static bool read_entry(const struct ifaddrs *source, struct gid_entry *entry)
     return true;
 }
 
-/* The entry's old slot, else one never used, else one whose address has gone, else -1. */
-static int choose_slot(const struct gid_entry *entry)
+/* The slot that has the entry or last had it, or -1. */
+static int slot_of(const struct gid_entry *entry)
+{
+    for (int i = 0; i < (int)GID_TABLE_LENGTH && slots[i].entry.interface_name[0]; i++) {
+        const struct gid_entry *held = &slots[i].entry;
+        if (held->interface_index == entry->interface_index &&
+            IN6_ARE_ADDR_EQUAL(&held->address, &entry->address))
+            return i;
+    }
+    return -1;
+}
+
+/* One never used, else one whose address has gone, else -1. */
+static int free_slot(void)
 {
     int vacated = -1;
     for (int i = 0; i < (int)GID_TABLE_LENGTH; i++) {
-        const struct gid_entry *held = &slots[i].entry;
-        if (!held->interface_name[0] || (held->interface_index == entry->interface_index &&
-                                         IN6_ARE_ADDR_EQUAL(&held->address, &entry->address)))
+        if (!slots[i].entry.interface_name[0])
             return i;
-        if (vacated < 0 && !load_relaxed(&slots[i].present))
+        if (vacated < 0 && i && !load_relaxed(&slots[i].present))
             vacated = i;
     }
     return vacated;
 }
 
-static void admit(const struct gid_entry *entry, bool *seen)
+/* A main address takes index 0 if that is vacant, unless it already has another. */
+static void admit(const struct gid_entry *entry, bool is_main)
 {
-    int index = choose_slot(entry);
+    int index = slot_of(entry);
     if (index < 0)
-        return;
-    seen[index] = true;
-    if (load_relaxed(&slots[index].present))
+        index = is_main && !load_relaxed(&slots[0].present) ? 0 : free_slot();
+    if (index < 0 || load_relaxed(&slots[index].present))
         return;
     spin_lock(&slots_lock);
     slots[index].entry = *entry;
     store_release(&slots[index].present, true);
     spin_unlock(&slots_lock);
+    atomic_fetch_add(&revision, 1);
 }
 
-static bool inspect_net(struct interface *interface)
+static struct gid_entry loopback_entry(void)
 {
-    const struct options *options = options_get();
-    return options && options->net[0] && !interface_inspect(options->net, interface);
+    return (struct gid_entry){mapped_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
 }
 
-/* The first address to be admitted gets index 0. */
-static void admit_net(bool *seen)
+static void withdraw_missing(const struct ifaddrs *addresses)
+{
+    bool seen[GID_TABLE_LENGTH] = {0};
+    struct gid_entry entry = loopback_entry();
+    int index = slot_of(&entry);
+    if (index >= 0)
+        seen[index] = true;
+    for (const struct ifaddrs *address = addresses; address; address = address->ifa_next)
+        if (read_entry(address, &entry) && (index = slot_of(&entry)) >= 0)
+            seen[index] = true;
+    for (unsigned i = 0; i < GID_TABLE_LENGTH; i++)
+        if (!seen[i] && atomic_exchange(&slots[i].present, false))
+            atomic_fetch_add(&revision, 1);
+}
+
+static void admit_net(const char *name)
 {
     struct interface interface;
-    if (!inspect_net(&interface))
+    if (interface_inspect(name, &interface))
         return;
     struct gid_entry entry = {.address = interface.address, .interface_index = interface.index};
-    memcpy(entry.interface_name, options_get()->net, IF_NAMESIZE);
-    admit(&entry, seen);
+    memcpy(entry.interface_name, name, IF_NAMESIZE);
+    admit(&entry, true);
     store_relaxed(&active_mtu, interface.path_mtu);
+}
+
+static bool has_carrier(const struct ifaddrs *addresses, const char *name)
+{
+    for (const struct ifaddrs *address = addresses; address; address = address->ifa_next)
+        if (strcmp(address->ifa_name, name) == 0)
+            return address->ifa_flags & HAS_CARRIER;
+    return false;
 }
 
 static void read_addresses(void)
 {
-    bool seen[GID_TABLE_LENGTH] = {0};
-    admit_net(seen);
-    struct gid_entry entry = {mapped_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
-    admit(&entry, seen);
-
+    const struct options *options = options_get();
+    const char *net = options && options->net[0] ? options->net : NULL;
     struct ifaddrs *addresses = NULL;
-    if (getifaddrs(&addresses) != 0)
-        return;
-    for (const struct ifaddrs *address = addresses; address; address = address->ifa_next) {
+    if (getifaddrs(&addresses) == 0) {
+        withdraw_missing(addresses);
+        store_relaxed(&is_down, net && !has_carrier(addresses, net));
+    }
+    if (net)
+        admit_net(net);
+    struct gid_entry entry = loopback_entry();
+    admit(&entry, false);
+    for (const struct ifaddrs *address = addresses; address; address = address->ifa_next)
         if (read_entry(address, &entry))
-            admit(&entry, seen);
-    }
-    freeifaddrs(addresses);
-    for (unsigned i = 0; i < GID_TABLE_LENGTH; i++) {
-        if (!seen[i])
-            store_relaxed(&slots[i].present, false);
-    }
+            admit(&entry, false);
+    if (addresses)
+        freeifaddrs(addresses);
 }
 
 void gid_table_refresh(void)
@@ -221,6 +255,11 @@ bool gid_is_local(const struct in6_addr *address)
     if (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET)
         return true;
     return gid_table_find(address) >= 0;
+}
+
+struct port_status gid_table_status(void)
+{
+    return (struct port_status){atomic_load(&revision), !load_relaxed(&is_down)};
 }
 
 unsigned gid_table_active_mtu(void)

@@ -1,5 +1,6 @@
 /* The port's GIDs: every address of every interface that is up, IPv4 as ::ffff:a.b.c.d.
- * Index 0 is always usable, and an index never moves while the program runs. Thread-safe. */
+ * Index 0 is usable while the port is active, and an address keeps its index for as long as it is
+ * there. Thread-safe. */
 #pragma once
 
 #include <net/if.h>
@@ -10,6 +11,11 @@ struct gid_entry {
     struct in6_addr address;
     unsigned interface_index;
     char interface_name[IF_NAMESIZE];
+};
+
+struct port_status {
+    unsigned revision; /* Changes whenever an entry comes or goes. */
+    bool is_active;    /* The interface of --net is up and has a carrier, or there is none to ask. */
 };
 
 /* Reads the host's addresses again. The first use of the table does so by itself. */
@@ -40,6 +46,9 @@ static inline bool gid_is_multicast(const struct in6_addr *address)
     return IN6_IS_ADDR_V4MAPPED(address) ? IN_MULTICAST(ntohl(address->s6_addr32[3]))
                                          : IN6_IS_ADDR_MULTICAST(address);
 }
+
+/* As of the last refresh. */
+struct port_status gid_table_status(void);
 
 /* The port's active MTU in bytes. */
 unsigned gid_table_active_mtu(void);

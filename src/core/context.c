@@ -2,6 +2,7 @@
 
 #include "base/direct_io.h"
 #include "core/events.h"
+#include "core/port_events.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -21,6 +22,7 @@ int context_open(struct context *context)
     list_init(&context->objects);
     list_init(&context->events);
     context->verbs.context.async_fd = fd;
+    port_events_add(context);
     __atomic_store_n(&context->epoch, process_epoch, __ATOMIC_RELEASE);
     return 0;
 }
@@ -66,6 +68,7 @@ static struct object *youngest_unused(struct context *context)
 void context_close(struct context *context)
 {
     if (!is_inherited(context)) {
+        port_events_remove(context);
         context->closing = true;
         for (struct object *object = NULL; (object = youngest_unused(context));)
             unregister_and_release(object);

@@ -12,6 +12,7 @@ struct context {
     pthread_cond_t acknowledged;
     struct list objects; /* Oldest first. */
     struct list events;
+    struct list link; /* Belongs to core/port_events.c. */
     uint32_t epoch;
     bool closing;
     /* Newer headers add operations in front, and look for them only if `sz` says so. */

@@ -2,30 +2,46 @@
 
 #include "base/direct_io.h"
 #include "base/log.h"
+#include "base/profile.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 struct async_event {
     struct list link;
-    struct object *object;
+    struct object *object; /* NULL for the port. */
     struct ibv_async_event ibv;
 };
 
-void async_event_raise(struct object *object, void *element, enum ibv_event_type type)
+static void add(struct context *context, struct object *object, struct ibv_async_event ibv)
 {
     struct async_event *event = malloc(sizeof(*event));
     if (!event) {
-        log_message("out of memory: asynchronous event %d is lost", type);
+        log_message("out of memory: asynchronous event %d is lost", ibv.event_type);
         return;
     }
-    /* The union's pointers all lie in one place. */
-    *event = (struct async_event){.object = object, .ibv = {{.qp = element}, type}};
-    struct context *context = object->context;
+    *event = (struct async_event){.object = object, .ibv = ibv};
     pthread_mutex_lock(&context->lock);
     list_append(&context->events, &event->link);
     eventfd_add(context->verbs.context.async_fd, 1);
     pthread_mutex_unlock(&context->lock);
+}
+
+void async_event_raise(struct object *object, void *element, enum ibv_event_type type)
+{
+    /* The union's pointers all lie in one place. */
+    add(object->context, object, (struct ibv_async_event){{.qp = element}, type});
+}
+
+void async_port_event_raise(struct context *context, enum ibv_event_type type)
+{
+    pthread_mutex_lock(&context->lock);
+    bool is_repeat =
+        !list_is_empty(&context->events) &&
+        container_of(context->events.previous, struct async_event, link)->ibv.event_type == type;
+    pthread_mutex_unlock(&context->lock);
+    if (!is_repeat)
+        add(context, NULL, (struct ibv_async_event){{.port_num = DEVICE_PORT}, type});
 }
 
 int async_event_take(struct context *context, struct ibv_async_event *event)
@@ -40,7 +56,8 @@ int async_event_take(struct context *context, struct ibv_async_event *event)
         if (!list_is_empty(&context->events)) {
             first = container_of(context->events.next, struct async_event, link);
             list_remove(&first->link);
-            first->object->unacknowledged++;
+            if (first->object)
+                first->object->unacknowledged++;
         }
         pthread_mutex_unlock(&context->lock);
         if (first) {

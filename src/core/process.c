@@ -4,6 +4,7 @@
 #include "base/service.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/port_events.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/window.h"
@@ -70,6 +71,8 @@ static int start(void)
     }
     if (error)
         service_release();
+    else
+        port_events_start();
     return error;
 }
 
@@ -83,6 +86,7 @@ static void stop(void)
     void (*function)(void) = load_acquire(&before_stop);
     if (function)
         function();
+    port_events_stop();
     service_unwatch(&doorbell);
     multicast_close();
     peers_close();
@@ -138,6 +142,7 @@ static void after_fork_in_child(void)
         access_forget_after_fork();
         qp_table_forget_after_fork();
         cq_table_forget_after_fork();
+        port_events_forget_after_fork();
         multicast_forget_after_fork();
         peers_forget_after_fork();
         home_forget_after_fork();

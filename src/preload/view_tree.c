@@ -83,6 +83,24 @@ static bool read_gid_interface(unsigned index, char *text)
            snprintf(text, VIEW_TEXT_MAX, "%s\n", gid.interface_name) > 0;
 }
 
+static bool print_by_state(char *text, const char *if_active, const char *if_down)
+{
+    gid_table_refresh_if_stale();
+    return snprintf(text, VIEW_TEXT_MAX, "%s\n", gid_table_status().is_active ? if_active : if_down) > 0;
+}
+
+static bool read_state(unsigned index, char *text)
+{
+    (void)index;
+    return print_by_state(text, "4: ACTIVE", "1: DOWN");
+}
+
+static bool read_physical_state(unsigned index, char *text)
+{
+    (void)index;
+    return print_by_state(text, "5: LinkUp", "3: Disabled");
+}
+
 /* Programs only check that this node is there and can be opened. */
 static int open_uverbs(int flags)
 {
@@ -120,11 +138,11 @@ static const struct entry entries[] = {
     {PORT_PATH "/lid", .text = "0x0"},
     {PORT_PATH "/lid_mask_count", .text = "0"},
     {PORT_PATH "/link_layer", .text = "Ethernet"},
-    {PORT_PATH "/phys_state", .text = "5: LinkUp"},
+    {PORT_PATH "/phys_state", .read = read_physical_state},
     {PORT_PATH "/rate", .text = TEXT_OF(PORT_GIGABITS) " Gb/sec (4X EDR)"},
     {PORT_PATH "/sm_lid", .text = "0x0"},
     {PORT_PATH "/sm_sl", .text = "0"},
-    {PORT_PATH "/state", .text = "4: ACTIVE"},
+    {PORT_PATH "/state", .read = read_state},
     {.path = PORT_PATH "/pkeys"},
     {PORT_PATH "/pkeys/0", .text = TEXT_OF(DEVICE_PKEY)},
     {.path = PORT_PATH "/gids"},

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#define PHYSICAL_STATE_DISABLED 3
 #define PHYSICAL_STATE_LINK_UP 5
 
 /* The caller's structure may be shorter or longer than ours. */
@@ -98,8 +99,10 @@ int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port
     (void)context;
     if (port != DEVICE_PORT)
         return fail(EINVAL, EINVAL);
+    gid_table_refresh_if_stale();
+    bool is_active = gid_table_status().is_active;
     struct ibv_port_attr ours = {
-        .state = IBV_PORT_ACTIVE,
+        .state = is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
         .max_mtu = mtu_of_bytes(MAX_MTU_BYTES),
         .active_mtu = mtu_of_bytes(gid_table_active_mtu()),
         .gid_tbl_len = GID_TABLE_LENGTH,
@@ -109,7 +112,7 @@ int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port
         .max_vl_num = 1,
         .active_width = PORT_WIDTH_4X,
         .active_speed = PORT_SPEED_EDR,
-        .phys_state = PHYSICAL_STATE_LINK_UP,
+        .phys_state = is_active ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED,
         .link_layer = IBV_LINK_LAYER_ETHERNET,
         .flags = IBV_QPF_GRH_REQUIRED,
     };

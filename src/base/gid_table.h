@@ -15,7 +15,7 @@ struct gid_entry {
 
 struct port_status {
     unsigned revision; /* Changes whenever an entry comes or goes. */
-    bool is_active;    /* The interface of --net is up and has a carrier, or there is none to ask. */
+    bool is_active; /* The interface of --net is up and has a carrier, or there is none to ask. */
 };
 
 /* Reads the host's addresses again. The first use of the table does so by itself. */

@@ -53,9 +53,9 @@ static struct watch changes = {.readable = host_changed};
 
 void port_events_start(void)
 {
-    const struct sockaddr_nl address = {
-        .nl_family = AF_NETLINK,
-        .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+    const struct sockaddr_nl address = {.nl_family = AF_NETLINK,
+                                        .nl_groups =
+                                            RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
     changes.fd = (int)syscall(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC,
                               NETLINK_ROUTE);
     bool is_listening = held_set(&netlink, changes.fd) == 0 &&

@@ -2,6 +2,7 @@
 
 #include "fabric/multicast.h"
 #include "local/delivery.h"
+#include "roce/grh.h"
 
 static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arrival_facts facts)
 {
@@ -14,6 +15,13 @@ static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arriva
 
 static NOINLINE enum verdict deliver_to_group(struct attempt *attempt, struct arrival_facts facts)
 {
+    /* One member's receive may be the very buffer that is being sent. */
+    uint8_t datagram[GRH_SIZE + MAX_MTU_BYTES];
+    struct gather *gather = &attempt->gather;
+    span_read(&(struct span){gather->pieces, 0}, datagram, gather->length);
+    gather->pieces[0] = (struct iovec){datagram, gather->length};
+    gather->count = 1;
+
     struct multicast_progress *progress = qp_multicast_progress(attempt->qp);
     struct membership member = progress->served;
     member.group = ah_of(attempt->wr->wr.ud.ah)->address.route.destination;

@@ -86,7 +86,8 @@ static bool read_gid_interface(unsigned index, char *text)
 static bool print_by_state(char *text, const char *if_active, const char *if_down)
 {
     gid_table_refresh_if_stale();
-    return snprintf(text, VIEW_TEXT_MAX, "%s\n", gid_table_status().is_active ? if_active : if_down) > 0;
+    return snprintf(text, VIEW_TEXT_MAX, "%s\n",
+                    gid_table_status().is_active ? if_active : if_down) > 0;
 }
 
 static bool read_state(unsigned index, char *text)

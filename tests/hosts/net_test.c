@@ -1,45 +1,12 @@
 /* Verbs and connections between two hosts. The test's own process is on the near one. */
 #include "cm/ids.h"
-#include "support/hosts.h"
+#include "hosts/two_hosts.h"
 #include "unit/base/unit.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define NEAR_IPV4 "192.0.2.1"
-#define FAR_IPV4 "192.0.2.2"
-#define FAR_IPV6 "2001:db8::2"
-
-static void go_far(void *unused)
-{
-    (void)unused;
-    hosts_enter(FAR);
-}
-
-static void forget_net(void *unused)
-{
-    (void)unused;
-    unsetenv("NONIC_NET");
-}
-
-static struct peer *far_peer(void)
-{
-    struct peer *peer = peer_start();
-    peer_call(peer, go_far, NULL, 0);
-    return peer;
-}
-
-/* Returns a peer on the far host. */
-static struct peer *set_up(void)
-{
-    const char *obstacle = hosts_create();
-    if (obstacle)
-        skip_test(obstacle);
-    setenv("NONIC_NET", INTERFACE, 1);
-    return far_peer();
-}
 
 /* One datagram in twenty, each of which is one packet. */
 static void lose_packets(void)

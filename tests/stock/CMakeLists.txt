@@ -60,6 +60,7 @@ foreach(verb write read send atomic)
   stock_test(stock ib_${verb}_bw -q 4)
 endforeach()
 
+stock_test(stock mckey)
 stock_test(stock qperf rc_bw rc_lat)
 stock_test(stock qperf rc_rdma_read_bw ver_rc_fetch_add)
 foreach(verb write read send)

@@ -92,6 +92,23 @@ static void a_member_without_receives_costs_the_others_nothing(struct peer *peer
     expect_multicast(&sender, members, 2);
 }
 
+static void the_sender_may_receive_into_the_buffer_that_it_sends(struct peer *peer)
+{
+    struct endpoint members[] = {member_open(NULL, GROUP), member_open(peer, GROUP),
+                                 member_open(NULL, GROUP)};
+    struct ibv_sge shared = sge_at(&members[0].buffer, 0, PAGE);
+    aim_at_group(&members[0], GROUP);
+    eavesdrop(members[1]);
+    post_receive(&members[0], 0, shared);
+    post_receive(&members[2], 0, shared);
+    fill(&members[0].buffer, 0, KIB, 1);
+    post_send(&members[0], 1, sge_at(&members[0].buffer, 0, KIB));
+    for (size_t i = 0; i < LENGTH_OF(members); i++)
+        expect_receive(&members[i], 0, IBV_WC_SUCCESS);
+    for (size_t i = 0; i < 2; i++)
+        expect_pattern(&members[i].buffer, GRH_BYTES, KIB, 1);
+}
+
 static void a_request_that_is_wrong_reaches_nobody(struct peer *peer)
 {
     struct endpoint sender = sender_open(NULL);
@@ -226,6 +243,7 @@ int main(int argc, char **argv)
         PAIR_TEST(a_sender_follows_attaching_and_detaching_at_once),
         PEER_TEST(the_qp_number_and_the_q_key_must_be_right),
         PEER_TEST(a_member_without_receives_costs_the_others_nothing),
+        PEER_TEST(the_sender_may_receive_into_the_buffer_that_it_sends),
         PEER_TEST(a_request_that_is_wrong_reaches_nobody),
         DEVICE_TEST(what_cannot_be_attached_is_refused),
         DEVICE_TEST(the_limits_hold_and_closing_the_context_detaches),

@@ -7,7 +7,9 @@
 
 enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome)
 {
-    if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type))
+    attempt->refusal = outcome;
+    if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type) &&
+        !attempt_is_forwarded(attempt))
         target_report_fault(attempt->connection, outcome);
     attempt->status = outcome_requester_status(outcome);
     return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
@@ -121,11 +123,13 @@ enum verdict attempt_connect(struct attempt *attempt, uint32_t key)
     const struct qp *qp = attempt->qp;
     struct target *target = attempt->target;
     struct target *connection = attempt->connection;
-    if (!target_admits(connection, qp, qp->attributes.dest_qp_num, target == connection ? key : 0))
+    bool is_forwarded = attempt_is_forwarded(attempt);
+    if (!is_forwarded &&
+        !target_admits(connection, qp, qp->attributes.dest_qp_num, target == connection ? key : 0))
         return VERDICT_UNANSWERED;
-    if (target != connection &&
+    if (target->type == QPT_XRC_DOOR &&
         !(target_admits(target, qp, attempt->wr->qp_type.xrc.remote_srqn & PSN_MASK, key) &&
-          target->domain == connection->domain))
+          target->domain == (is_forwarded ? qp->domain : connection->domain)))
         return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
     return VERDICT_DONE;
 }
@@ -135,10 +139,11 @@ static bool connection_allows(const struct attempt *attempt)
     const struct ibv_send_wr *wr = attempt->wr;
     const struct opcode_info *info = &opcode_table[wr->opcode];
     unsigned access = info->traits & OP_IS_FLUSH ? flush_access(wr->imm_data) : info->remote_access;
+    unsigned granted =
+        attempt_is_forwarded(attempt) ? qp_remote_access(attempt->qp) : attempt->connection->access;
     return target_takes_length(attempt->connection, attempt->gather.length) &&
-           (!access ||
-            request_is_allowed(attempt->connection->access, access, info->traits & OP_IS_ONE_WORD,
-                               request_remote_address(wr)));
+           (!access || request_is_allowed(granted, access, info->traits & OP_IS_ONE_WORD,
+                                          request_remote_address(wr)));
 }
 
 static enum verdict run_connected(struct attempt *attempt)
@@ -191,9 +196,7 @@ static enum verdict run_datagram(struct attempt *attempt)
 
 enum verdict attempt_run(struct attempt *attempt)
 {
-    const struct qp *qp = attempt->qp;
-    attempt->status = request_gather(attempt->wr, qp->pd, qp->longest_message, &attempt->gather);
-    if (attempt->status != IBV_WC_SUCCESS)
+    if (!attempt_gather(attempt, attempt->wr))
         return VERDICT_FAILED;
-    return qp->ibv.qp_type == IBV_QPT_UD ? run_datagram(attempt) : run_connected(attempt);
+    return attempt->qp->ibv.qp_type == IBV_QPT_UD ? run_datagram(attempt) : run_connected(attempt);
 }

@@ -5,6 +5,14 @@
 #include "local/transfer.h"
 #include "rules/timing.h"
 
+/* Any poll retries a waiting request at first. After that only the timer does, less and less often.
+ */
+#define POLLED_RETRIES (2 * MILLISECOND)
+#define SHORTEST_RETRY MILLISECOND
+#define LONGEST_RETRY (16 * MILLISECOND)
+/* Mail announces a served batch, so the timer is there only to notice a death. */
+#define RELAY_CHECK (50 * MILLISECOND)
+
 enum verdict {
     VERDICT_DONE, /* Or dropped, where the transport allows that. */
     VERDICT_FAILED,
@@ -21,8 +29,26 @@ struct attempt {
     const struct ibv_send_wr *wr;
     bool is_last_try;          /* An unreliable request stops waiting for a receive. */
     enum ibv_wc_status status; /* For VERDICT_FAILED. */
+    enum outcome refusal;      /* Set if the responder turns the request down. */
     struct gather gather;
 };
+
+/* Whether the request is a peer's; see core/courier.h. Then its gather is given, and `connection`
+ * is the door too. */
+static inline bool attempt_is_forwarded(const struct attempt *attempt)
+{
+    return attempt->qp->ibv.qp_type == IBV_QPT_XRC_RECV;
+}
+
+/* Fills in the gather and the status. */
+static ALWAYS_INLINE bool attempt_gather(struct attempt *attempt, const struct ibv_send_wr *wr)
+{
+    const struct qp *qp = attempt->qp;
+    attempt->status = attempt_is_forwarded(attempt)
+                          ? IBV_WC_SUCCESS
+                          : request_gather(wr, qp->pd, qp->longest_message, &attempt->gather);
+    return attempt->status == IBV_WC_SUCCESS;
+}
 
 /* Fills in the gather. Leaves the visit open. */
 enum verdict attempt_run(struct attempt *attempt);

@@ -8,13 +8,6 @@
 
 #include <stdlib.h>
 
-/* Any poll retries a waiting request at first. After that only the timer does, less and less often.
- */
-#define POLLED_RETRIES (2 * MILLISECOND)
-#define SHORTEST_RETRY MILLISECOND
-#define LONGEST_RETRY (16 * MILLISECOND)
-/* Mail announces a served batch, so the timer is there only to notice a death. */
-#define RELAY_CHECK (50 * MILLISECOND)
 /* Programs that allow no retry count on the time that a packet takes to get there. */
 #define RNR_GRACE (20 * MICROSECOND)
 #define UNRELIABLE_PATIENCE (100 * MILLISECOND)

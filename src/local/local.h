@@ -2,6 +2,8 @@
  * shared memory, so the target need not be running. */
 #pragma once
 
+#include "core/courier.h"
 #include "core/path.h"
 
 extern const struct qp_path local_path;
+extern const struct courier local_courier;

@@ -88,19 +88,25 @@ static void describe(struct relay_record *record, const struct ibv_send_wr *wr)
     record->swap = traits & (OP_IS_ATOMIC | OP_IS_FLUSH) ? wr->wr.atomic.swap : 0;
 }
 
+/* A forwarded request is in no queue, and goes alone. */
+static const struct ibv_send_wr *request_at(const struct attempt *attempt, uint32_t place)
+{
+    const struct send_queue *sends = &attempt->qp->sends;
+    return attempt_is_forwarded(attempt) ? attempt->wr
+                                         : send_queue_at(sends, sends->finished + place);
+}
+
 static void fill_batch(struct relay_client *relay, struct attempt *attempt)
 {
-    const struct qp *qp = attempt->qp;
     struct gather *gather = &attempt->gather;
     uint32_t offset = relay->offset;
     uint32_t most = relay->turn_of ? 1 : RELAY_RECORDS;
     for (uint32_t used = 0; relay->count < most && used < RELAY_DATA_SIZE; offset = 0) {
-        const struct ibv_send_wr *wr = send_queue_at(&qp->sends, qp->sends.finished + relay->count);
+        const struct ibv_send_wr *wr = request_at(attempt, relay->count);
         if (!wr || (relay->count && wr->send_flags & IBV_SEND_FENCE))
             break;
         /* A request that is wrong fails when it has become the oldest. */
-        attempt->status = request_gather(wr, qp->pd, qp->longest_message, gather);
-        if (attempt->status != IBV_WC_SUCCESS ||
+        if (!attempt_gather(attempt, wr) ||
             !target_takes_length(attempt->connection, gather->length))
             break;
         struct relay_record *record = &relay->area->records[relay->count++];
@@ -147,7 +153,7 @@ enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt)
         return VERDICT_FAILED;
     store_relaxed(&relay->area->count, relay->count);
     store_relaxed(&relay->area->requester_qpn, attempt->qp->ibv.qp_num);
-    store_relaxed(&relay->area->receiver_qpn, attempt->qp->attributes.dest_qp_num);
+    store_relaxed(&relay->area->receiver_qpn, xrc_receiver_qpn(attempt->qp));
     store_release(&relay->area->submitted, ++relay->sequence);
     target_send_mail(target, 0);
     return VERDICT_RELAY;
@@ -157,6 +163,8 @@ static void finish_oldest(struct relay_client *relay, struct attempt *attempt, u
 {
     struct qp *qp = attempt->qp;
     relay->offset = 0;
+    if (attempt_is_forwarded(attempt))
+        return;
     attempt->connection->psn += packet_count(qp, length);
     qp_finish_request(qp, send_queue_next(&qp->sends), (uint32_t)length);
 }
@@ -164,15 +172,13 @@ static void finish_oldest(struct relay_client *relay, struct attempt *attempt, u
 /* False, with a status, if what was read cannot be stored any more. */
 static bool take_results(struct relay_client *relay, struct attempt *attempt, uint32_t done)
 {
-    struct qp *qp = attempt->qp;
     struct gather *gather = &attempt->gather;
     for (uint32_t used = 0; done; done--) {
-        const struct ibv_send_wr *wr = send_queue_next(&qp->sends);
+        const struct ibv_send_wr *wr = request_at(attempt, 0);
         uint64_t message_length = request_length(wr);
         uint32_t length = part_length(message_length, relay->offset, used);
         if (opcode_table[wr->opcode].traits & OP_RETURNS_DATA) {
-            attempt->status = request_gather(wr, qp->pd, qp->longest_message, gather);
-            if (attempt->status != IBV_WC_SUCCESS)
+            if (!attempt_gather(attempt, wr))
                 return false;
             span_write(&(struct span){gather->pieces, relay->offset}, relay->area->data + used,
                        length);
@@ -189,6 +195,8 @@ static enum verdict take_refusal(struct relay_client *relay, struct attempt *att
                                  enum outcome outcome)
 {
     relay->offset = 0;
+    attempt->refusal =
+        outcome > OUTCOME_LATER && outcome < OUTCOME_COUNT ? outcome : OUTCOME_OPERATION_FAILED;
     if (outcome == OUTCOME_NOT_READY)
         return VERDICT_DONE; /* The next attempt finds that out for itself. */
     /* A door never breaks, and cannot break the connection for us. */
@@ -224,6 +232,7 @@ enum verdict relay_collect(struct relay_client *relay, struct attempt *attempt)
     if (!relay->offset)
         end_turn(relay);
     /* Leaving this visit will record the new PSN. */
-    target_admits(attempt->connection, attempt->qp, attempt->qp->attributes.dest_qp_num, 0);
+    if (!attempt_is_forwarded(attempt))
+        target_admits(attempt->connection, attempt->qp, attempt->qp->attributes.dest_qp_num, 0);
     return verdict;
 }

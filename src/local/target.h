@@ -158,14 +158,20 @@ static inline bool target_reaches(const struct target *target, uint64_t iova, ui
     return load_relaxed(&target->peer->pid) || target_mapped(target, iova, length);
 }
 
+/* The receive QP through which `sender` comes to a door. */
+static ALWAYS_INLINE uint32_t xrc_receiver_qpn(const struct qp *sender)
+{
+    return sender->ibv.qp_type == IBV_QPT_XRC_RECV ? sender->ibv.qp_num
+                                                   : sender->attributes.dest_qp_num;
+}
+
 /* Publishes the arrival at a position that we have claimed. */
 static ALWAYS_INLINE void target_publish(struct target *target, uint32_t position,
                                          const struct qp *sender, const struct ibv_send_wr *wr,
                                          struct arrival_facts facts)
 {
     facts.immediate = opcode_table[wr->opcode].traits & OP_HAS_IMMEDIATE ? wr->imm_data : 0;
-    facts.source_qpn =
-        target->type == QPT_XRC_DOOR ? sender->attributes.dest_qp_num : sender->ibv.qp_num;
+    facts.source_qpn = target->type == QPT_XRC_DOOR ? xrc_receiver_qpn(sender) : sender->ibv.qp_num;
     facts.qp_index = target->index;
     facts.incarnation = target->incarnation;
     facts.opcode = wr->opcode;

@@ -15,11 +15,13 @@ struct roce_qp;
 struct roce_request {
     enum ibv_wr_opcode opcode;
     unsigned flags;     /* The engine heeds IBV_SEND_FENCE and IBV_SEND_SOLICITED. */
-    uint32_t length;    /* ATOMIC_SIZE for an atomic. */
-    uint32_t immediate; /* In network order. */
+    uint32_t length;    /* ATOMIC_SIZE for an atomic or an atomic write, and 0 for a flush. */
+    uint32_t immediate; /* In network order; or the key to invalidate, or a flush's header. */
     uint32_t rkey;
     uint64_t address;
     uint64_t compare, swap_or_add;
+    uint32_t flush_length;
+    uint32_t srq_number; /* XRC only. */
 
     struct roce_route route; /* UD only, like the next two. */
     uint32_t destination_qpn, qkey;
@@ -30,7 +32,7 @@ struct roce_arrival {
     enum outcome outcome;
     enum ibv_wr_opcode opcode; /* The sender's. */
     uint32_t length;           /* With the GRH, for UD. */
-    uint32_t immediate;        /* In network order. */
+    uint32_t immediate;        /* As in the request. */
     uint32_t source_qpn;       /* UD only. */
     uint8_t service_level;     /* UD only; see roce/grh.h. */
     bool solicited;
@@ -44,17 +46,20 @@ struct roce_device {
     /* Checks the local keys, and describes the buffers in up to MAX_SGE pieces. */
     enum ibv_wc_status (*map_request)(struct roce_qp *qp, uint32_t index, struct iovec *pieces);
     /* In order, signalled or not. After a failure the device flushes the rest: the engine has
-     * stopped the whole QP if it is RC, and otherwise its requester. */
+     * stopped the whole QP if it is reliable, and otherwise its requester. */
     void (*complete_request)(struct roce_qp *qp, uint32_t index, enum ibv_wc_status status);
 
-    /* Memory that a peer names. Both check the QP's access flags, the key and the range. */
+    /* Memory that a peer names. These check the QP's access flags, the key and the range. */
 
     /* `access` is one IBV_ACCESS_REMOTE_* flag. With no length, there is no key to check. */
     enum outcome (*map_remote)(struct roce_qp *qp, unsigned access, uint32_t rkey, uint64_t address,
                                uint32_t length, uint8_t **bytes);
-    /* Checks the alignment too. */
+    /* Checks the alignment too. An atomic write stores `swap_or_add`. */
     enum outcome (*run_atomic)(struct roce_qp *qp, const struct roce_request *request,
                                uint64_t *original);
+    enum outcome (*flush)(struct roce_qp *qp, const struct roce_request *request);
+    /* The engine keeps no pointer into registered memory across this one. */
+    enum outcome (*invalidate)(struct roce_qp *qp, uint32_t rkey);
 
     /* The receive queue. A QP holds at most one receive, until it completes or releases it. */
 
@@ -64,6 +69,18 @@ struct roce_device {
                                  uint32_t length);
     void (*complete_receive)(struct roce_qp *qp, const struct roce_arrival *arrival);
     void (*release_receive)(struct roce_qp *qp);
+
+    /* An XRC responder has these two in place of memory and receives, which belong to the SRQ that
+     * each request names. */
+
+    /* Keeps part of a SEND or a WRITE. The same part may come again. */
+    enum outcome (*collect)(struct roce_qp *qp, uint32_t offset, const uint8_t *bytes,
+                            uint32_t length);
+    /* Runs a whole request, with the bytes that were collected. After OUTCOME_LATER the next call
+     * is for the same request. `*result` is what an atomic found, or else a READ's bytes, which
+     * last until the next READ. */
+    enum outcome (*forward)(struct roce_qp *qp, const struct roce_request *request,
+                            const uint8_t **result);
 
     /* The QP's state. */
 

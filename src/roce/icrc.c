@@ -125,11 +125,21 @@ static bool recover_id(struct icrc_checker *checker, uint32_t difference, size_t
     return true;
 }
 
+static bool explains(struct icrc_checker *checker, const struct roce_route *route,
+                     uint32_t difference, size_t size)
+{
+    return !difference || (route_is_ipv4(route) && recover_id(checker, difference, size));
+}
+
 bool icrc_check(struct icrc_checker *checker, const struct roce_route *route, const uint8_t *bytes,
                 size_t size)
 {
     uint32_t received;
     memcpy(&received, bytes + size - ICRC_SIZE, sizeof received);
-    uint32_t difference = icrc_of(route, checker->ip_id, bytes, size) ^ le32toh(received);
-    return !difference || (route_is_ipv4(route) && recover_id(checker, difference, size));
+    uint32_t crc = icrc_of(route, checker->ip_id, bytes, size);
+    if (explains(checker, route, crc ^ le32toh(received), size))
+        return true;
+    return bytes[0] == ROCE_FLUSH && size == RXE_FLUSH_EXCESS + ICRC_SIZE &&
+           explains(checker, route, icrc_add_rxe_excess(crc, bytes) ^ le32toh(received),
+                    size + RXE_FLUSH_EXCESS);
 }

@@ -10,6 +10,15 @@
 uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_t *bth,
                     size_t size);
 uint32_t icrc_continue(uint32_t crc, const void *bytes, size_t length);
+
+/* Linux's rxe takes the headers of a FLUSH for its payload too, so it sums them a second time, and
+ * drops a FLUSH that is signed as the standard says. We accept both forms. */
+#define RXE_FLUSH_EXCESS 32U
+static inline uint32_t icrc_add_rxe_excess(uint32_t crc, const uint8_t *bth)
+{
+    return icrc_continue(crc, bth, RXE_FLUSH_EXCESS);
+}
+
 void icrc_store(uint32_t crc, uint8_t *bytes);
 
 /* All three steps, for a packet that lies in one piece. */

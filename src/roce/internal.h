@@ -4,6 +4,31 @@
 #include "roce/qp.h"
 #include "rules/opcode.h"
 
+/* A fetch is a request that has a response of its own, which is empty for the last two. */
+#define OP_IS_FETCH (OP_RETURNS_DATA | OP_IS_ONE_WORD | OP_IS_FLUSH)
+
+static inline unsigned packet_verb(const struct roce_packet *packet)
+{
+    return wire_opcodes[packet->opcode].verb;
+}
+
+/* The enum opcode_trait of a request packet. */
+static inline unsigned packet_verb_traits(const struct roce_packet *packet)
+{
+    return opcode_table[packet_verb(packet)].traits;
+}
+
+/* What takes the immediate's place in a roce_request. */
+static inline uint32_t packet_immediate(const struct roce_packet *packet)
+{
+    unsigned traits = packet_traits(packet);
+    if (traits & HAS_IMMEDIATE)
+        return packet->immediate;
+    if (traits & HAS_IETH)
+        return packet->invalidate_rkey;
+    return traits & HAS_FETH ? packet->flush_kind : 0;
+}
+
 static inline uint32_t qp_mtu(const struct roce_qp *qp)
 {
     return mtu_bytes(qp->path.mtu);
@@ -20,7 +45,7 @@ static inline void qp_start_packet(const struct roce_qp *qp, struct roce_packet 
                                    unsigned operation, uint32_t psn)
 {
     packet->opcode = (uint8_t)(qp->transport | operation);
-    packet->solicited = packet->migrated = packet->ack_request = false;
+    packet->solicited = packet->migrated = packet->ack_request = packet->has_rxe_icrc = false;
     packet->forward_congestion = packet->backward_congestion = false;
     packet->pkey = DEVICE_PKEY;
     packet->destination_qpn = qp->path.peer_qpn;
@@ -92,14 +117,14 @@ void requester_slow_down(struct roce_qp *qp);
 void requester_fail(struct roce_qp *qp, enum ibv_wc_status status);
 
 /* respond_accept.c: checking and carrying out requests. */
-void responder_receive(struct roce_qp *qp, const struct roce_packet *packet,
+bool responder_receive(struct roce_qp *qp, const struct roce_packet *packet,
                        const struct roce_route *route);
 void responder_abandon_message(struct roce_qp *qp);
 void responder_fail(struct roce_qp *qp, enum outcome outcome);
 
 /* respond_reply.c: responses and acknowledgements. */
 enum outcome responder_accept_fetch(struct roce_qp *qp, const struct roce_packet *packet);
-void responder_repeat_fetch(struct roce_qp *qp, const struct roce_packet *packet);
+enum outcome responder_repeat_fetch(struct roce_qp *qp, const struct roce_packet *packet);
 void responder_transmit(struct roce_qp *qp, struct roce_output *output, enum ack_policy policy);
 
 static inline void responder_owe(struct responder *responder, enum reply reply)

@@ -94,7 +94,8 @@ bool roce_output_add(struct roce_output *output, const struct roce_route *route,
 
     memset(at, 0, ICRC_SIZE); /* Covers any padding. */
     at += packet_padding(packet);
-    icrc_store(icrc_continue(crc, unsummed, (size_t)(at - unsummed)), at);
+    crc = icrc_continue(crc, unsummed, (size_t)(at - unsummed));
+    icrc_store(unlikely(packet->has_rxe_icrc) ? icrc_add_rxe_excess(crc, bth) : crc, at);
     stage(output, batch, at + ICRC_SIZE);
     batch->segment_count++;
     batch->size += size;

@@ -1,5 +1,6 @@
 #include "roce/packet.h"
 
+#include "base/newer_verbs.h"
 #include "base/profile.h"
 
 #include <endian.h>
@@ -59,8 +60,8 @@ const struct wire_opcode wire_opcodes[256] = {
     RELIABLE(ROCE_FETCH_ADD, BARE | HAS_ATOMIC_ETH, IBV_WR_ATOMIC_FETCH_AND_ADD),
     RELIABLE(ROCE_SEND_LAST_INVALIDATE, LAST | HAS_IETH, IBV_WR_SEND_WITH_INV),
     RELIABLE(ROCE_SEND_ONLY_INVALIDATE, ONLY | HAS_IETH, IBV_WR_SEND_WITH_INV),
-    RELIABLE(ROCE_FLUSH, BARE | HAS_FETH | HAS_RETH, NO_VERB),
-    RELIABLE(ROCE_ATOMIC_WRITE, ONLY | HAS_RETH, NO_VERB),
+    RELIABLE(ROCE_FLUSH, BARE | HAS_FETH | HAS_RETH, NEWER_WR_FLUSH),
+    RELIABLE(ROCE_ATOMIC_WRITE, ONLY | HAS_RETH, NEWER_WR_ATOMIC_WRITE),
     ROW(ROCE_CNP, HAS_CNP_BODY, NO_VERB),
 };
 
@@ -152,6 +153,7 @@ bool packet_parse(struct roce_packet *packet, const uint8_t *bytes, size_t lengt
     packet->opcode = bytes[0];
     packet->solicited = flags & BTH_SOLICITED;
     packet->migrated = flags & BTH_MIGRATED;
+    packet->has_rxe_icrc = false;
     packet->pkey = (uint16_t)flags;
     packet->forward_congestion = destination & BTH_FECN;
     packet->backward_congestion = destination & BTH_BECN;

@@ -99,6 +99,7 @@ struct roce_packet {
     uint8_t opcode;
     bool solicited, migrated, ack_request;
     bool forward_congestion, backward_congestion;
+    bool has_rxe_icrc; /* For the output; see icrc_add_rxe_excess. */
     uint16_t pkey;
     uint32_t destination_qpn, psn;
 
@@ -128,6 +129,11 @@ uint8_t *packet_build_headers(const struct roce_packet *packet, uint8_t *bytes);
 static inline unsigned packet_traits(const struct roce_packet *packet)
 {
     return wire_opcodes[packet->opcode].traits;
+}
+
+static inline enum roce_operation packet_operation(const struct roce_packet *packet)
+{
+    return packet->opcode & ~ROCE_TRANSPORT_MASK;
 }
 
 static inline unsigned packet_padding(const struct roce_packet *packet)

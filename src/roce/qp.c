@@ -12,6 +12,9 @@ static enum roce_transport transport_of(enum ibv_qp_type type)
         return ROCE_UC;
     case IBV_QPT_UD:
         return ROCE_UD;
+    case IBV_QPT_XRC_SEND:
+    case IBV_QPT_XRC_RECV:
+        return ROCE_XRC;
     default:
         return ROCE_RC;
     }
@@ -20,8 +23,12 @@ static enum roce_transport transport_of(enum ibv_qp_type type)
 void roce_qp_init(struct roce_qp *qp, enum ibv_qp_type type, uint32_t qpn,
                   const struct roce_device *device, struct roce_counters *counters)
 {
-    *qp = (struct roce_qp){
-        .device = device, .counters = counters, .transport = transport_of(type), .qpn = qpn};
+    *qp = (struct roce_qp){.device = device,
+                           .counters = counters,
+                           .transport = transport_of(type),
+                           .is_reliable = type != IBV_QPT_UC && type != IBV_QPT_UD,
+                           .takes_requests = type != IBV_QPT_XRC_SEND,
+                           .qpn = qpn};
 }
 
 void roce_qp_start_responder(struct roce_qp *qp, const struct roce_path *path)
@@ -53,7 +60,7 @@ void roce_qp_stop(struct roce_qp *qp)
 {
     struct responder *responder = &qp->responder;
     qp->requester.active = responder->active = responder->owes_cnp = false;
-    if (responder->reply > REPLY_PRESSING_ACK || responder->first_pending < responder->answer_count)
+    if (responder->reply > REPLY_PRESSING_ACK || roce_qp_owes_answers(qp))
         responder->reply = REPLY_NONE;
     responder->first_pending = responder->answer_count;
     responder_abandon_message(qp);
@@ -65,12 +72,19 @@ static bool is_from_peer(const struct roce_qp *qp, const struct roce_route *rout
            IN6_ARE_ADDR_EQUAL(&route->destination, &qp->path.route.source);
 }
 
+static bool suits_transport(const struct roce_qp *qp, const struct roce_packet *packet)
+{
+    return (packet->opcode & ROCE_TRANSPORT_MASK) == qp->transport
+               ? qp->takes_requests || packet_traits(packet) & IS_RESPONSE
+               : packet->opcode == ROCE_CNP;
+}
+
 static bool admit(struct roce_qp *qp, const struct roce_packet *packet,
                   const struct roce_route *route)
 {
     if (!qp->responder.active)
         qp->counters->dropped_qp_state++;
-    else if ((packet->opcode & ROCE_TRANSPORT_MASK) != qp->transport && packet->opcode != ROCE_CNP)
+    else if (!suits_transport(qp, packet))
         qp->counters->dropped_transport++;
     else if (qp->transport != ROCE_UD && !is_from_peer(qp, route))
         qp->counters->dropped_address++;
@@ -85,32 +99,34 @@ static void note_congestion(struct roce_qp *qp, const struct roce_packet *packet
     qp->counters->congestion_marks++;
     if (packet_traits(packet) & IS_RESPONSE) {
         requester_slow_down(qp);
-    } else if (qp->transport == ROCE_RC && now >= qp->responder.next_cnp_at) {
+    } else if (qp->is_reliable && qp->responder.active && now >= qp->responder.next_cnp_at) {
         qp->responder.owes_cnp = true;
         qp->responder.next_cnp_at = now + CNP_INTERVAL;
     }
 }
 
-void roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
+bool roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
                      const struct roce_route *route, uint64_t now)
 {
     if (unlikely(!admit(qp, packet, route)))
-        return;
+        return true;
+    bool is_request = !(packet_traits(packet) & IS_RESPONSE) && packet->opcode != ROCE_CNP;
+    if (is_request && !responder_receive(qp, packet, route))
+        return false;
     qp->counters->packets_received++;
     if (unlikely(packet->opcode == ROCE_CNP)) {
         qp->counters->cnps_received++;
         requester_slow_down(qp);
-        return;
+        return true;
     }
     if (unlikely(route_met_congestion(route) || packet->forward_congestion))
         note_congestion(qp, packet, now);
     if (unlikely(packet->backward_congestion))
         requester_slow_down(qp);
 
-    if (packet_traits(packet) & IS_RESPONSE)
+    if (!is_request)
         requester_receive(qp, packet, now);
-    else
-        responder_receive(qp, packet, route);
+    return true;
 }
 
 /* Programs count on a request's completion coming before the reply to it. So an ACK goes first,

@@ -22,7 +22,7 @@ struct roce_path {
     uint8_t max_dest_rd_atomic;
 };
 
-/* What the move to RTS settles. All but the first two are for RC. */
+/* What the move to RTS settles. All but the first two are for RC and XRC. */
 struct roce_sending {
     uint32_t first_request; /* The running index of the next request. */
     uint32_t psn;
@@ -38,13 +38,14 @@ struct roce_qp {
     const struct roce_device *device;
     struct roce_counters *counters;
     enum roce_transport transport;
+    bool is_reliable, takes_requests;
     uint32_t qpn;
     struct roce_path path;
     struct requester requester;
     struct responder responder;
 };
 
-/* For a new QP, and for one that is reset after roce_qp_stop. `type` is RC, UC or UD. */
+/* For a new QP, and for one that is reset after roce_qp_stop. */
 void roce_qp_init(struct roce_qp *qp, enum ibv_qp_type type, uint32_t qpn,
                   const struct roce_device *device, struct roce_counters *counters);
 
@@ -56,8 +57,9 @@ void roce_qp_start_requester(struct roce_qp *qp, const struct roce_sending *send
 /* The QP accepts nothing more, sends at most the ACK that it owes, and releases any receive. */
 void roce_qp_stop(struct roce_qp *qp);
 
-/* `route` leads from the sender to us. */
-void roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
+/* `route` leads from the sender to us. False if the packet has to wait for the QP to transmit or,
+ * with XRC, for the device. Offer it again before any other; except with XRC, it may be dropped. */
+bool roce_qp_receive(struct roce_qp *qp, const struct roce_packet *packet,
                      const struct roce_route *route, uint64_t now);
 
 enum ack_policy {
@@ -83,20 +85,25 @@ static inline uint64_t roce_qp_deadline(const struct roce_qp *qp)
                                 : NEVER;
 }
 
-/* For a UD QP whose earlier requests went by other means. */
+/* For a QP with nothing in flight, whose earlier requests went by other means. */
 static inline void roce_qp_skip_to(struct roce_qp *qp, uint32_t request)
 {
     qp->requester.next.request = qp->requester.oldest.request = request;
 }
 
+static inline bool roce_qp_owes_answers(const struct roce_qp *qp)
+{
+    return qp->responder.first_pending < qp->responder.answer_count;
+}
+
 static inline bool roce_qp_awaits_answers(const struct roce_qp *qp)
 {
-    return qp->transport == ROCE_RC && qp->requester.oldest.psn != qp->requester.frontier.psn;
+    return qp->is_reliable && qp->requester.oldest.psn != qp->requester.frontier.psn;
 }
 
 static inline uint32_t roce_qp_next_psn(const struct roce_qp *qp)
 {
-    return qp->transport == ROCE_RC ? qp->requester.frontier.psn : qp->requester.next.psn;
+    return qp->is_reliable ? qp->requester.frontier.psn : qp->requester.next.psn;
 }
 
 static inline uint32_t roce_qp_expected_psn(const struct roce_qp *qp)

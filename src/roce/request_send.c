@@ -7,6 +7,8 @@ static unsigned data_operation(const struct work *work, uint32_t packet)
     unsigned base = work->traits & OP_NAMES_REGION ? ROCE_WRITE_FIRST : ROCE_SEND_FIRST;
     if (packet + 1 < work->packets)
         return base + (packet ? ROCE_SEND_MIDDLE : ROCE_SEND_FIRST);
+    if (work->traits & OP_INVALIDATES)
+        return packet ? ROCE_SEND_LAST_INVALIDATE : ROCE_SEND_ONLY_INVALIDATE;
     if (work->traits & OP_HAS_IMMEDIATE)
         return base + (packet ? ROCE_SEND_LAST_IMMEDIATE : ROCE_SEND_ONLY_IMMEDIATE);
     return base + (packet ? ROCE_SEND_LAST : ROCE_SEND_ONLY);
@@ -14,8 +16,10 @@ static unsigned data_operation(const struct work *work, uint32_t packet)
 
 static unsigned fetch_operation(const struct work *work)
 {
+    if (work->traits & OP_IS_FLUSH)
+        return ROCE_FLUSH;
     if (!(work->traits & OP_IS_ATOMIC))
-        return ROCE_READ_REQUEST;
+        return work->traits & OP_IS_ONE_WORD ? ROCE_ATOMIC_WRITE : ROCE_READ_REQUEST;
     return work->request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? ROCE_COMPARE_SWAP : ROCE_FETCH_ADD;
 }
 
@@ -52,7 +56,8 @@ static bool emit_data(struct roce_qp *qp, struct roce_output *output, const stru
     packet.address = request->address;
     packet.rkey = request->rkey;
     packet.length = request->length;
-    packet.immediate = request->immediate;
+    packet.immediate = packet.invalidate_rkey = request->immediate;
+    packet.srq_number = request->srq_number;
     packet.payload_length = work_bytes(qp, work, next->packet, 1);
     if (qp->transport == ROCE_UD) {
         route = &request->route;
@@ -63,7 +68,7 @@ static bool emit_data(struct roce_qp *qp, struct roce_output *output, const stru
 
     /* An unreliable request completes before its packets leave. A second attempt is copied too:
      * the first may have failed its ICRC because the program was writing to the buffer. */
-    bool steady = qp->transport == ROCE_RC && !is_resending(&qp->requester);
+    bool steady = qp->is_reliable && !is_resending(&qp->requester);
     bool added = roce_output_add(output, route, &packet, payload, steady);
     qp->counters->packets_sent += added;
     return added;
@@ -186,6 +191,19 @@ static uint32_t repeated_fetch_size(const struct requester *requester, const str
     return nothing_in_flight || allowance(requester, work, 1) >= count ? count : 0;
 }
 
+/* Nothing tells which ICRC the peer wants, so a FLUSH that draws no answer tries each in turn. */
+static void describe_flush(struct requester *requester, const struct work *work,
+                           struct roce_packet *packet)
+{
+    packet->flush_kind = work->request.immediate;
+    packet->length = work->request.flush_length;
+    if (!is_resending(requester) || packet->opcode != ROCE_FLUSH)
+        return;
+    if (requester->next.psn == requester->oldest.psn)
+        requester->flushes_for_rxe = !requester->flushes_for_rxe;
+    packet->has_rxe_icrc = requester->flushes_for_rxe;
+}
+
 static bool send_fetch(struct roce_qp *qp, struct roce_output *output, const struct work *work,
                        uint64_t now)
 {
@@ -205,8 +223,12 @@ static bool send_fetch(struct roce_qp *qp, struct roce_output *output, const str
     packet.rkey = work->request.rkey;
     packet.length = work_bytes(qp, work, next->packet, count);
     packet.swap_or_add = work->request.swap_or_add;
-    packet.compare = packet.opcode == ROCE_COMPARE_SWAP ? work->request.compare : 0;
-    if (!qp_emit(qp, output, &packet, NULL))
+    packet.compare = packet_operation(&packet) == ROCE_COMPARE_SWAP ? work->request.compare : 0;
+    packet.srq_number = work->request.srq_number;
+    packet.payload_length = work->traits & OP_CARRIES_DATA ? ATOMIC_SIZE : 0;
+    if (work->traits & OP_IS_FLUSH)
+        describe_flush(requester, work, &packet);
+    if (!qp_emit(qp, output, &packet, &(struct span){pieces, 0}))
         return false;
 
     if (!repeated) {
@@ -227,12 +249,12 @@ static bool is_fenced(const struct requester *requester, const struct work *work
 static bool send_some(struct roce_qp *qp, struct roce_output *output, const struct work *work,
                       uint64_t now)
 {
-    if (qp->transport != ROCE_RC)
+    if (!qp->is_reliable)
         return send_unreliably(qp, output, work);
     if (is_fenced(&qp->requester, work))
         return false;
-    return work->traits & OP_RETURNS_DATA ? send_fetch(qp, output, work, now)
-                                          : send_data(qp, output, work, now);
+    return work->traits & OP_IS_FETCH ? send_fetch(qp, output, work, now)
+                                      : send_data(qp, output, work, now);
 }
 
 void requester_transmit(struct roce_qp *qp, struct roce_output *output, uint64_t now)

@@ -7,7 +7,7 @@
 void requester_fail(struct roce_qp *qp, enum ibv_wc_status status)
 {
     qp->requester.active = false;
-    if (qp->transport == ROCE_RC)
+    if (qp->is_reliable)
         roce_qp_stop(qp);
     qp->device->complete_request(qp, qp->requester.oldest.request, status);
 }
@@ -15,7 +15,7 @@ void requester_fail(struct roce_qp *qp, enum ibv_wc_status status)
 void requester_slow_down(struct roce_qp *qp)
 {
     struct requester *requester = &qp->requester;
-    if (requester->active && qp->transport == ROCE_RC)
+    if (requester->active && qp->is_reliable)
         qp->counters->window_reductions += congestion_reduce(
             &requester->congestion, requester->oldest.charge, requester->frontier.charge);
 }
@@ -153,7 +153,7 @@ static bool retire_until(struct roce_qp *qp, uint32_t end)
     const struct cursor *oldest = &qp->requester.oldest;
     while (oldest->psn != end) {
         struct work work;
-        if (!work_load(qp, oldest->request, &work) || work.traits & OP_RETURNS_DATA)
+        if (!work_load(qp, oldest->request, &work) || work.traits & OP_IS_FETCH)
             return false;
         retire(qp, &work,
                (uint32_t)min_u64(work.packets - oldest->packet, psn_distance(oldest->psn, end)));
@@ -165,12 +165,13 @@ static bool retire_until(struct roce_qp *qp, uint32_t end)
 static bool answers(const struct roce_qp *qp, const struct roce_packet *packet,
                     const struct work *work)
 {
-    if (!(work->traits & OP_RETURNS_DATA))
+    if (!(work->traits & OP_IS_FETCH))
         return false;
     if (work->traits & OP_IS_ATOMIC)
         return packet_traits(packet) & HAS_ATOMIC_ACK_ETH;
-    return packet_traits(packet) & HAS_PAYLOAD &&
-           packet->payload_length == work_bytes(qp, work, qp->requester.oldest.packet, 1);
+    uint32_t length =
+        work->traits & OP_RETURNS_DATA ? work_bytes(qp, work, qp->requester.oldest.packet, 1) : 0;
+    return packet_traits(packet) & HAS_PAYLOAD && packet->payload_length == length;
 }
 
 /* The packet has the oldest PSN. */
@@ -233,7 +234,7 @@ static bool is_well_formed(const struct roce_packet *packet, unsigned syndrome)
 {
     if ((syndrome & SYNDROME_KIND) == SYNDROME_ACK)
         return true;
-    return packet->opcode == ROCE_ACKNOWLEDGE &&
+    return packet_operation(packet) == ROCE_ACKNOWLEDGE &&
            ((syndrome & SYNDROME_KIND) == SYNDROME_RNR ||
             (syndrome >= NAK_SEQUENCE && syndrome <= NAK_OPERATIONAL_ERROR));
 }
@@ -255,7 +256,7 @@ void requester_receive(struct roce_qp *qp, const struct roce_packet *packet, uin
 
     /* Every response acknowledges the packets before its PSN, and an ACK that one too. */
     bool is_nak = (syndrome & SYNDROME_KIND) != SYNDROME_ACK;
-    bool has_data = packet->opcode != ROCE_ACKNOWLEDGE;
+    bool has_data = packet_operation(packet) != ROCE_ACKNOWLEDGE;
     uint64_t before = oldest->charge;
     bool in_sequence = retire_until(qp, psn_add(packet->psn, !is_nak && !has_data));
     if (in_sequence && has_data)

@@ -19,8 +19,9 @@ struct requester {
     struct cursor next;     /* The next to send: behind `frontier` while resending. */
     struct cursor frontier; /* The first that has never been sent. */
     bool cut_short;         /* The output filled before a packet could ask for an ACK. */
+    bool flushes_for_rxe;   /* Which ICRC a resent FLUSH has. */
 
-    /* A fetch is one READ or atomic request packet. These are the unanswered ones. */
+    /* The fetches, one packet each, that are unanswered. */
     uint32_t fetch_end_psns[MAX_RD_ATOMIC];
     uint32_t first_fetch, fetch_count, max_fetches;
 

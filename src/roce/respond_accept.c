@@ -6,14 +6,9 @@
  * filling. */
 #define MAX_UNACKNOWLEDGED 8U
 
-static unsigned verb_of(const struct roce_packet *packet)
-{
-    return wire_opcodes[packet->opcode].verb;
-}
-
 static bool is_fetch(const struct roce_packet *packet)
 {
-    return verb_of(packet) < OPCODE_COUNT && opcode_table[verb_of(packet)].traits & OP_RETURNS_DATA;
+    return packet_verb_traits(packet) & OP_IS_FETCH;
 }
 
 void responder_abandon_message(struct roce_qp *qp)
@@ -38,9 +33,9 @@ static void complete_receive(struct roce_qp *qp, const struct roce_packet *packe
     unsigned traits = packet_traits(packet);
     struct roce_arrival arrival = {
         .outcome = outcome,
-        .opcode = verb_of(packet),
+        .opcode = packet_verb(packet),
         .length = length,
-        .immediate = traits & HAS_IMMEDIATE ? packet->immediate : 0,
+        .immediate = packet_immediate(packet),
         .source_qpn = traits & HAS_DETH ? packet->source_qpn : 0,
         .service_level = service_level,
         .solicited = packet->solicited,
@@ -52,6 +47,9 @@ static void complete_receive(struct roce_qp *qp, const struct roce_packet *packe
 static enum outcome take_send(struct roce_qp *qp, const struct roce_packet *packet, uint32_t offset)
 {
     unsigned traits = packet_traits(packet);
+    /* The READs before it may need the key that it takes away. */
+    if (traits & HAS_IETH && roce_qp_owes_answers(qp))
+        return OUTCOME_LATER;
     if (traits & IS_FIRST && !claim_receive(qp))
         return OUTCOME_NOT_READY;
 
@@ -60,9 +58,27 @@ static enum outcome take_send(struct roce_qp *qp, const struct roce_packet *pack
         end > MAX_MESSAGE_SIZE
             ? OUTCOME_RECEIVE_TOO_SHORT
             : qp->device->fill_receive(qp, offset, packet->payload, packet->payload_length);
+    if (outcome == OUTCOME_DONE && traits & HAS_IETH &&
+        (outcome = qp->device->invalidate(qp, packet->invalidate_rkey)) != OUTCOME_DONE)
+        return outcome;
     if (outcome != OUTCOME_DONE || traits & IS_LAST)
         complete_receive(qp, packet, outcome, end, 0);
     return outcome;
+}
+
+/* Notes where a WRITE goes, and checks that the packet keeps to its length. */
+static bool follow_write(struct responder *responder, const struct roce_packet *packet,
+                         uint32_t offset)
+{
+    unsigned traits = packet_traits(packet);
+    if (traits & IS_FIRST) {
+        responder->address = packet->address;
+        responder->rkey = packet->rkey;
+        responder->length = packet->length;
+    }
+    uint32_t left = responder->length - offset;
+    return responder->length <= MAX_MESSAGE_SIZE &&
+           (traits & IS_LAST ? packet->payload_length == left : packet->payload_length < left);
 }
 
 /* The first packet is checked for the whole message, so that a bad range changes nothing. The
@@ -72,19 +88,10 @@ static enum outcome take_write(struct roce_qp *qp, const struct roce_packet *pac
 {
     struct responder *responder = &qp->responder;
     unsigned traits = packet_traits(packet);
-    if (traits & IS_FIRST) {
-        responder->address = packet->address;
-        responder->rkey = packet->rkey;
-        responder->length = packet->length;
-    }
     uint32_t left = responder->length - offset;
-    if (responder->length > MAX_MESSAGE_SIZE ||
-        (traits & IS_LAST ? packet->payload_length != left : packet->payload_length >= left))
-        return OUTCOME_INVALID_REQUEST;
-
     uint8_t *bytes = NULL;
     enum outcome outcome = qp->device->map_remote(
-        qp, opcode_table[verb_of(packet)].remote_access, responder->rkey,
+        qp, opcode_table[packet_verb(packet)].remote_access, responder->rkey,
         responder->address + offset, traits & IS_FIRST ? left : packet->payload_length, &bytes);
     if (outcome != OUTCOME_DONE)
         return outcome;
@@ -98,6 +105,34 @@ static enum outcome take_write(struct roce_qp *qp, const struct roce_packet *pac
     return OUTCOME_DONE;
 }
 
+/* An XRC message is collected, and goes to its SRQ in one piece. */
+static enum outcome take_for_srq(struct roce_qp *qp, const struct roce_packet *packet,
+                                 uint32_t offset)
+{
+    struct responder *responder = &qp->responder;
+    unsigned traits = packet_traits(packet);
+    if (traits & IS_FIRST)
+        responder->srq_number = packet->srq_number;
+    uint32_t end = offset + packet->payload_length;
+    if (packet->srq_number != responder->srq_number || end > MAX_MESSAGE_SIZE)
+        return OUTCOME_INVALID_REQUEST;
+    enum outcome outcome = qp->device->collect(qp, offset, packet->payload, packet->payload_length);
+    if (outcome != OUTCOME_DONE || !(traits & IS_LAST))
+        return outcome;
+
+    struct roce_request request = {
+        .opcode = packet_verb(packet),
+        .flags = packet->solicited ? IBV_SEND_SOLICITED : 0,
+        .length = end,
+        .immediate = packet_immediate(packet),
+        .rkey = responder->rkey,
+        .address = responder->address,
+        .srq_number = responder->srq_number,
+    };
+    const uint8_t *unused = NULL;
+    return qp->device->forward(qp, &request, &unused);
+}
+
 static bool has_right_size(const struct roce_qp *qp, const struct roce_packet *packet)
 {
     unsigned traits = packet_traits(packet);
@@ -106,22 +141,28 @@ static bool has_right_size(const struct roce_qp *qp, const struct roce_packet *p
     return packet->payload_length <= qp_mtu(qp) && (packet->payload_length || traits & IS_FIRST);
 }
 
-/* Carries out the packet that is next in sequence. After OUTCOME_NOT_READY it may come again. */
+/* Carries out the packet that is next in sequence. After OUTCOME_LATER or OUTCOME_NOT_READY it
+ * may come again. */
 static enum outcome execute(struct roce_qp *qp, const struct roce_packet *packet)
 {
     struct responder *responder = &qp->responder;
-    if (verb_of(packet) > IBV_WR_ATOMIC_FETCH_AND_ADD || !has_right_size(qp, packet))
+    if (!has_right_size(qp, packet))
         return OUTCOME_INVALID_REQUEST;
     bool is_first = packet_traits(packet) & IS_FIRST;
-    bool is_write = opcode_table[verb_of(packet)].traits & OP_NAMES_REGION;
+    bool is_write = packet_verb_traits(packet) & OP_NAMES_REGION;
     if (is_first == responder->in_message || (!is_first && is_write != responder->is_write))
         return OUTCOME_INVALID_REQUEST;
     if (is_fetch(packet))
         return responder_accept_fetch(qp, packet);
 
     uint32_t offset = is_first ? 0 : responder->offset;
-    enum outcome outcome =
-        is_write ? take_write(qp, packet, offset) : take_send(qp, packet, offset);
+    if (is_write && !follow_write(responder, packet, offset))
+        return OUTCOME_INVALID_REQUEST;
+    enum outcome outcome = OUTCOME_DONE;
+    if (unlikely(qp->transport == ROCE_XRC))
+        outcome = take_for_srq(qp, packet, offset);
+    else
+        outcome = is_write ? take_write(qp, packet, offset) : take_send(qp, packet, offset);
     if (outcome != OUTCOME_DONE)
         return outcome;
     responder->in_message = !(packet_traits(packet) & IS_LAST);
@@ -132,20 +173,21 @@ static enum outcome execute(struct roce_qp *qp, const struct roce_packet *packet
     return OUTCOME_DONE;
 }
 
-static void take_out_of_sequence(struct roce_qp *qp, const struct roce_packet *packet)
+static bool take_out_of_sequence(struct roce_qp *qp, const struct roce_packet *packet)
 {
     struct responder *responder = &qp->responder;
     if (!psn_before(packet->psn, responder->expected_psn)) {
         qp->counters->dropped_out_of_sequence++;
         if (gap_is_news(&responder->gap, packet->psn))
             responder_owe(responder, REPLY_SEQUENCE_NAK);
-        return;
+        return true;
     }
-    qp->counters->duplicate_requests++;
-    if (is_fetch(packet))
-        responder_repeat_fetch(qp, packet);
-    else
+    if (!is_fetch(packet))
         responder_owe(responder, REPLY_PRESSING_ACK);
+    else if (responder_repeat_fetch(qp, packet) == OUTCOME_LATER)
+        return false;
+    qp->counters->duplicate_requests++;
+    return true;
 }
 
 static void acknowledge(struct responder *responder, const struct roce_packet *packet)
@@ -163,21 +205,21 @@ static void acknowledge(struct responder *responder, const struct roce_packet *p
         responder_owe(responder, many || responder->in_message ? REPLY_PRESSING_ACK : REPLY_ACK);
 }
 
-static void take_reliable(struct roce_qp *qp, const struct roce_packet *packet)
+static bool take_reliable(struct roce_qp *qp, const struct roce_packet *packet)
 {
     struct responder *responder = &qp->responder;
     if (unlikely(responder->reply == REPLY_REFUSAL)) {
         qp->counters->dropped_qp_state++;
-        return;
+        return true;
     }
-    if (unlikely(packet->psn != responder->expected_psn)) {
-        take_out_of_sequence(qp, packet);
-        return;
-    }
+    if (unlikely(packet->psn != responder->expected_psn))
+        return take_out_of_sequence(qp, packet);
 
     enum outcome outcome = execute(qp, packet);
     if (unlikely(!responder->active))
-        return;
+        return true;
+    if (unlikely(outcome == OUTCOME_LATER))
+        return false;
     if (likely(outcome == OUTCOME_DONE)) {
         acknowledge(responder, packet);
     } else if (outcome == OUTCOME_NOT_READY) {
@@ -187,6 +229,7 @@ static void take_reliable(struct roce_qp *qp, const struct roce_packet *packet)
         responder->refusal = outcome;
         responder->reply = REPLY_REFUSAL;
     }
+    return true;
 }
 
 void responder_fail(struct roce_qp *qp, enum outcome outcome)
@@ -243,20 +286,20 @@ static void take_datagram(struct roce_qp *qp, const struct roce_packet *packet,
         responder_fail(qp, outcome);
 }
 
-void responder_receive(struct roce_qp *qp, const struct roce_packet *packet,
+bool responder_receive(struct roce_qp *qp, const struct roce_packet *packet,
                        const struct roce_route *route)
 {
     if (qp->transport == ROCE_UD) {
         take_datagram(qp, packet, route);
-        return;
+        return true;
     }
     if (unlikely(!qp->responder.heard_from_peer)) {
         qp->responder.heard_from_peer = true;
         if (!qp->requester.active)
             qp->device->established(qp);
     }
-    if (qp->transport == ROCE_RC)
-        take_reliable(qp, packet);
-    else
-        take_unreliable(qp, packet);
+    if (qp->is_reliable)
+        return take_reliable(qp, packet);
+    take_unreliable(qp, packet);
+    return true;
 }

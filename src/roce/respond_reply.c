@@ -1,10 +1,15 @@
-/* The responder's way out: answers to READs and atomics, and then the acknowledgement. They leave
+/* The responder's way out: answers to fetches, and then the acknowledgement. They leave
  * in PSN order, since a requester takes an overtaken answer for a lost one. */
 #include "roce/internal.h"
 
 static struct answer *answer_at(struct responder *responder, uint64_t index)
 {
     return &responder->answers[index % MAX_RD_ATOMIC];
+}
+
+static bool answer_has(const struct answer *answer, unsigned traits)
+{
+    return opcode_table[answer->verb].traits & traits;
 }
 
 static void schedule(struct answer *answer, const struct roce_packet *packet)
@@ -14,48 +19,97 @@ static void schedule(struct answer *answer, const struct roce_packet *packet)
     answer->psn = packet->psn;
     answer->address = packet->address;
     answer->rkey = packet->rkey;
-    answer->length = answer->is_atomic ? 0 : packet->length;
+    answer->length = answer->verb == IBV_WR_RDMA_READ ? packet->length : 0;
 }
 
 static enum outcome map_read(struct roce_qp *qp, const struct answer *answer, struct iovec *piece)
 {
-    uint8_t *bytes = NULL;
-    enum outcome outcome =
-        qp->device->map_remote(qp, opcode_table[IBV_WR_RDMA_READ].remote_access, answer->rkey,
-                               answer->address, answer->length, &bytes);
+    uint8_t *bytes = (uint8_t *)answer->forwarded;
+    enum outcome outcome = OUTCOME_DONE;
+    if (answer->verb == IBV_WR_RDMA_READ && qp->transport != ROCE_XRC)
+        outcome = qp->device->map_remote(qp, opcode_table[IBV_WR_RDMA_READ].remote_access,
+                                         answer->rkey, answer->address, answer->length, &bytes);
     *piece = (struct iovec){bytes, answer->length};
     return outcome;
 }
 
-static enum outcome run_atomic(struct roce_qp *qp, const struct roce_packet *packet,
-                               uint64_t *original)
+static struct roce_request request_in(const struct roce_packet *packet)
 {
+    unsigned traits = packet_traits(packet);
     struct roce_request request = {
-        .opcode = wire_opcodes[packet->opcode].verb,
-        .length = ATOMIC_SIZE,
+        .opcode = packet_verb(packet),
+        .immediate = packet_immediate(packet),
         .rkey = packet->rkey,
         .address = packet->address,
-        .compare = packet->compare,
-        .swap_or_add = packet->swap_or_add,
+        .srq_number = traits & HAS_XRCETH ? packet->srq_number : 0,
     };
-    return qp->device->run_atomic(qp, &request, original);
+    if (traits & HAS_ATOMIC_ETH) {
+        request.length = ATOMIC_SIZE;
+        request.compare = packet->compare;
+        request.swap_or_add = packet->swap_or_add;
+    } else if (traits & HAS_FETH) {
+        request.flush_length = packet->length;
+    } else {
+        request.length = packet->length;
+        memcpy(&request.swap_or_add, packet->payload, packet->payload_length);
+    }
+    return request;
+}
+
+static enum outcome forward(struct roce_qp *qp, const struct roce_request *request,
+                            struct answer *answer)
+{
+    /* The device has room for one READ's bytes. */
+    if (answer->verb == IBV_WR_RDMA_READ && roce_qp_owes_answers(qp))
+        return OUTCOME_LATER;
+    enum outcome outcome = qp->device->forward(qp, request, &answer->forwarded);
+    if (outcome == OUTCOME_DONE && answer_has(answer, OP_IS_ATOMIC))
+        memcpy(&answer->original, answer->forwarded, ATOMIC_SIZE);
+    return outcome;
+}
+
+static enum outcome run_fetch(struct roce_qp *qp, const struct roce_packet *packet,
+                              struct answer *answer)
+{
+    struct iovec piece;
+    if (answer->verb == IBV_WR_RDMA_READ && qp->transport != ROCE_XRC)
+        return map_read(qp, answer, &piece);
+    struct roce_request request = request_in(packet);
+    if (qp->transport == ROCE_XRC)
+        return forward(qp, &request, answer);
+    return answer_has(answer, OP_IS_FLUSH)
+               ? qp->device->flush(qp, &request)
+               : qp->device->run_atomic(qp, &request, &answer->original);
+}
+
+/* A requester need not count the fetches that have an empty answer, and Linux's does not. */
+static bool exceeds_depth(struct roce_qp *qp)
+{
+    struct responder *responder = &qp->responder;
+    unsigned count = 0;
+    for (uint64_t index = responder->first_unsent; index < responder->answer_count; index++)
+        count += answer_has(answer_at(responder, index), OP_RETURNS_DATA);
+    return count >= min_u64(qp->path.max_dest_rd_atomic, MAX_RD_ATOMIC);
+}
+
+static bool has_sound_length(const struct roce_packet *packet)
+{
+    if (packet_traits(packet) & HAS_PAYLOAD)
+        return packet->payload_length == ATOMIC_SIZE && packet->length == ATOMIC_SIZE;
+    return packet_verb(packet) != IBV_WR_RDMA_READ || packet->length <= MAX_MESSAGE_SIZE;
 }
 
 enum outcome responder_accept_fetch(struct roce_qp *qp, const struct roce_packet *packet)
 {
     struct responder *responder = &qp->responder;
-    struct answer answer = {.first_psn = packet->psn,
-                            .msn = responder->msn + 1,
-                            .is_atomic = packet_traits(packet) & HAS_ATOMIC_ETH};
+    struct answer answer = {
+        .first_psn = packet->psn, .msn = responder->msn + 1, .verb = (uint8_t)packet_verb(packet)};
     schedule(&answer, packet);
-    uint64_t depth = min_u64(qp->path.max_dest_rd_atomic, MAX_RD_ATOMIC);
-    if (responder->answer_count - responder->first_unsent >= depth ||
-        answer.length > MAX_MESSAGE_SIZE)
+    if (!has_sound_length(packet) || (answer_has(&answer, OP_RETURNS_DATA) && exceeds_depth(qp)))
         return OUTCOME_INVALID_REQUEST;
-
-    struct iovec piece;
-    enum outcome outcome =
-        answer.is_atomic ? run_atomic(qp, packet, &answer.original) : map_read(qp, &answer, &piece);
+    if (responder->answer_count - responder->first_unsent == MAX_RD_ATOMIC)
+        return OUTCOME_LATER;
+    enum outcome outcome = run_fetch(qp, packet, &answer);
     if (outcome != OUTCOME_DONE)
         return outcome;
 
@@ -72,26 +126,41 @@ enum outcome responder_accept_fetch(struct roce_qp *qp, const struct roce_packet
 static bool repeats(const struct roce_qp *qp, const struct roce_packet *packet,
                     const struct answer *answer)
 {
-    bool is_atomic = packet_traits(packet) & HAS_ATOMIC_ETH;
-    uint32_t count = is_atomic ? 1 : qp_packets_for(qp, packet->length);
-    return is_atomic == answer->is_atomic &&
+    uint32_t count =
+        packet_verb(packet) == IBV_WR_RDMA_READ ? qp_packets_for(qp, packet->length) : 1;
+    return packet_verb(packet) == answer->verb &&
            psn_distance(answer->first_psn, packet->psn) + count <= answer->psn_count;
 }
 
-/* A READ is read again, and an atomic gets the value that it found the first time. */
-void responder_repeat_fetch(struct roce_qp *qp, const struct roce_packet *packet)
+static enum outcome repeat(struct roce_qp *qp, const struct roce_packet *packet, uint64_t index)
 {
     struct responder *responder = &qp->responder;
+    struct answer *answer = answer_at(responder, index);
+    if (qp->transport == ROCE_XRC && answer->verb == IBV_WR_RDMA_READ) {
+        enum outcome outcome = run_fetch(qp, packet, answer);
+        if (outcome != OUTCOME_DONE)
+            return outcome;
+    }
+    qp->counters->responses_replayed++;
+    schedule(answer, packet);
+    responder->first_pending = min_u64(responder->first_pending, index);
+    return OUTCOME_DONE;
+}
+
+/* A READ is read again. The others only get the answer that they had the first time. */
+enum outcome responder_repeat_fetch(struct roce_qp *qp, const struct roce_packet *packet)
+{
+    struct responder *responder = &qp->responder;
+    enum outcome outcome = OUTCOME_INVALID_REQUEST;
     for (uint64_t age = 1; age <= min_u64(responder->answer_count, MAX_RD_ATOMIC); age++) {
         uint64_t index = responder->answer_count - age;
         if (repeats(qp, packet, answer_at(responder, index))) {
-            qp->counters->responses_replayed++;
-            schedule(answer_at(responder, index), packet);
-            responder->first_pending = min_u64(responder->first_pending, index);
-            return;
+            outcome = repeat(qp, packet, index);
+            break;
         }
     }
-    qp->counters->dropped_stale++;
+    qp->counters->dropped_stale += outcome > OUTCOME_LATER;
+    return outcome;
 }
 
 static bool send_atomic_answer(struct roce_qp *qp, struct roce_output *output,
@@ -151,6 +220,8 @@ static bool send_read_answer(struct roce_qp *qp, struct roce_output *output, str
         answer->pending = !is_last;
         answer->psn = psn_add(answer->psn, 1);
         answer->address += packet.payload_length;
+        if (answer->forwarded)
+            answer->forwarded += packet.payload_length;
         answer->length -= packet.payload_length;
     }
     return true;
@@ -159,10 +230,11 @@ static bool send_read_answer(struct roce_qp *qp, struct roce_output *output, str
 static bool send_answers(struct roce_qp *qp, struct roce_output *output)
 {
     struct responder *responder = &qp->responder;
-    while (responder->first_pending < responder->answer_count) {
+    while (roce_qp_owes_answers(qp)) {
         struct answer *answer = answer_at(responder, responder->first_pending);
-        if (answer->pending && !(answer->is_atomic ? send_atomic_answer(qp, output, answer)
-                                                   : send_read_answer(qp, output, answer)))
+        if (answer->pending &&
+            !(answer_has(answer, OP_IS_ATOMIC) ? send_atomic_answer(qp, output, answer)
+                                               : send_read_answer(qp, output, answer)))
             return false;
         responder->first_pending++;
         responder->first_unsent = max_u64(responder->first_unsent, responder->first_pending);
@@ -236,7 +308,7 @@ void responder_transmit(struct roce_qp *qp, struct roce_output *output, enum ack
     struct responder *responder = &qp->responder;
     if (unlikely(responder->owes_cnp))
         send_cnp(qp, output);
-    if (responder->first_pending < responder->answer_count) {
+    if (roce_qp_owes_answers(qp)) {
         if (!send_answers(qp, output))
             return;
         policy = ACK_NOW;

@@ -5,17 +5,18 @@
 #include "roce/gap.h"
 #include "rules/outcome.h"
 
-/* A READ or an atomic, kept after its answer in case it is asked for again. */
+/* A fetch, kept after its answer in case it is asked for again. */
 struct answer {
     uint32_t first_psn, psn_count;
     uint32_t msn;
-    bool is_atomic;
+    uint8_t verb; /* enum ibv_wr_opcode */
     uint64_t original;
 
     /* What is left to send. */
     bool pending, begun;
     uint32_t psn, rkey, length;
     uint64_t address;
+    const uint8_t *forwarded; /* The bytes of an XRC READ. */
 };
 
 /* The acknowledgement that is owed. A later kind replaces an earlier one. */
@@ -36,7 +37,7 @@ struct responder {
     /* The message in progress. */
     bool in_message, is_write, holds_receive;
     uint32_t offset;
-    uint32_t rkey, length;
+    uint32_t rkey, length, srq_number;
     uint64_t address;
 
     enum reply reply;

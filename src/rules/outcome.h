@@ -6,6 +6,7 @@
 
 enum outcome {
     OUTCOME_DONE,
+    OUTCOME_LATER,           /* No verdict yet: ask again. */
     OUTCOME_NOT_READY,       /* No receive is posted. */
     OUTCOME_INVALID_REQUEST, /* The QP does not allow it, or it is malformed. */
     OUTCOME_ACCESS_ERROR,    /* The key, the range or the region's rights are wrong. */

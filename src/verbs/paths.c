@@ -101,6 +101,8 @@ const struct qp_path *choose_path(const struct qp *qp)
     const struct options *options = options_get();
     if (qp->ibv.qp_type == IBV_QPT_UD)
         return options->net[0] || options->always_wire ? &both_paths : &local_path;
+    if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
+        wire_set_courier(&local_courier);
     return !qp->address.is_local || options->always_wire ||
                    wire_is_wanted_by(qp->attributes.dest_qp_num)
                ? &wire_path

@@ -1,7 +1,8 @@
 /* What the engine asks of a device, in terms of the core. */
 #include "core/responder.h"
+#include "core/window.h"
 #include "wire/carrier.h"
-#include "wire/link.h"
+#include "wire/xrc.h"
 
 static struct qp *owner(struct roce_qp *engine)
 {
@@ -24,6 +25,8 @@ static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_req
     request->compare = request->swap_or_add = wr->wr.atomic.compare_add;
     if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
         request->swap_or_add = wr->wr.atomic.swap;
+    request->flush_length = (uint32_t)wr->wr.atomic.swap;
+    request->srq_number = wr->qp_type.xrc.remote_srqn;
     if (qp->ibv.qp_type == IBV_QPT_UD) {
         request->destination_qpn = wr->wr.ud.remote_qpn & PSN_MASK;
         request->qkey = qp_qkey_for(qp, wr);
@@ -35,8 +38,6 @@ static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_req
 static enum ibv_wc_status map_request(struct roce_qp *engine, uint32_t index, struct iovec *pieces)
 {
     const struct qp *qp = owner(engine);
-    if (send_queue_slot(&qp->sends, index)->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
-        return IBV_WC_LOC_QP_OP_ERR;
     struct gather gather;
     enum ibv_wc_status status =
         request_gather(send_queue_slot(&qp->sends, index), qp->pd, qp->longest_message, &gather);
@@ -67,10 +68,24 @@ static enum outcome map_remote(struct roce_qp *engine, unsigned access, uint32_t
 static enum outcome run_atomic(struct roce_qp *engine, const struct roce_request *request,
                                uint64_t *original)
 {
+    if (!(opcode_table[request->opcode].traits & OP_IS_ATOMIC))
+        return responder_write_word(owner(engine), request->rkey, request->address,
+                                    request->swap_or_add);
     bool is_swap = request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
     return responder_run_atomic(owner(engine), request->opcode, request->rkey, request->address,
                                 is_swap ? request->compare : request->swap_or_add,
                                 request->swap_or_add, original);
+}
+
+static enum outcome flush(struct roce_qp *engine, const struct roce_request *request)
+{
+    return responder_flush(owner(engine), request->immediate, request->rkey, request->address,
+                           request->flush_length);
+}
+
+static enum outcome invalidate(struct roce_qp *engine, uint32_t rkey)
+{
+    return window_invalidate(owner(engine), rkey) ? OUTCOME_DONE : OUTCOME_ACCESS_ERROR;
 }
 
 static bool claim_receive(struct roce_qp *engine)
@@ -124,10 +139,14 @@ const struct roce_device link_device = {
     .complete_request = complete_request,
     .map_remote = map_remote,
     .run_atomic = run_atomic,
+    .flush = flush,
+    .invalidate = invalidate,
     .claim_receive = claim_receive,
     .fill_receive = fill_receive,
     .complete_receive = complete_receive,
     .release_receive = release_receive,
+    .collect = xrc_collect,
+    .forward = xrc_forward,
     .established = established,
     .fail = fail,
 };

@@ -6,6 +6,7 @@
 #include "wire/carrier.h"
 #include "wire/driver.h"
 #include "wire/wire.h"
+#include "wire/xrc.h"
 
 #include <stdlib.h>
 
@@ -43,7 +44,7 @@ static void transmit(struct link *link, uint64_t now, enum ack_policy policy)
     do {
         roce_output_clear(output);
         roce_qp_transmit(&link->engine, output, now, policy);
-        link->counters.dropped_on_send += carrier_send(output, link->engine.transport == ROCE_RC);
+        link->counters.dropped_on_send += carrier_send(output, link->engine.is_reliable);
     } while (output->full);
     link->in_engine = false;
     carrier_return_output(output);
@@ -86,11 +87,17 @@ void link_conclude(struct link *link, uint64_t now)
     transmit(link, now, choose_policy(link, now));
 }
 
+void link_send_answers(struct link *link, uint64_t now)
+{
+    transmit(link, now, ACK_NOW);
+    link_prepare(link);
+}
+
 static void progress(struct qp *qp)
 {
     struct link *link = link_of(qp);
     uint64_t now = clock_now();
-    if (link->asked_at) {
+    if (link->asked_at && !link->xrc) {
         bool is_prompt = now < link->asked_at + 2 * ACK_DELAY;
         link->prompt_replies = is_prompt ? link->prompt_replies + 1 : 0;
         link->asked_at = 0;
@@ -98,6 +105,8 @@ static void progress(struct qp *qp)
     if (qp->ibv.qp_type == IBV_QPT_UD)
         roce_qp_skip_to(&link->engine, qp->sends.finished);
     link_prepare(link);
+    if (unlikely(link->xrc))
+        xrc_resume(link, now);
     transmit(link, now, ACK_NOW);
     driver_note_post();
 }
@@ -106,7 +115,7 @@ static struct roce_route route_of(const struct qp *qp)
 {
     struct roce_route route = carrier_route(&qp->address, qp->attributes.dest_qp_num);
     route.traffic_class &= (uint8_t)~ECN_BITS;
-    if (qp->ibv.qp_type == IBV_QPT_RC)
+    if (qp_is_reliable(qp))
         route.traffic_class |= ECN_CAPABLE;
     return route;
 }
@@ -124,8 +133,6 @@ static bool path_mtu_fits(const struct qp *qp)
 
 static int open_link(struct qp *qp)
 {
-    if (qp->ibv.qp_type > IBV_QPT_UD)
-        return EOPNOTSUPP;
     bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
     bool uses_port = is_datagram ? options_get()->net[0] : !qp->address.is_local;
     bool uses_inbox = is_datagram ? options_get()->always_wire : qp->address.is_local;
@@ -146,6 +153,10 @@ static int open_link(struct qp *qp)
     if (!is_datagram)
         path.route = route_of(qp);
     link->qp = qp;
+    if (qp->ibv.qp_type == IBV_QPT_XRC_RECV && (error = xrc_open(link)) != 0) {
+        free(link);
+        return error;
+    }
     roce_qp_init(&link->engine, qp->ibv.qp_type, qp->ibv.qp_num, &link_device, &link->counters);
     roce_qp_start_responder(&link->engine, &path);
     qp->wire = link;
@@ -156,6 +167,8 @@ static int open_link(struct qp *qp)
 static void close_link(struct qp *qp)
 {
     driver_unschedule(link_of(qp));
+    if (link_of(qp)->xrc)
+        xrc_close(link_of(qp));
     free(qp->wire);
     qp->wire = NULL;
     atomic_fetch_sub(&wire_qp_count, 1);
@@ -194,6 +207,8 @@ static void stop(struct qp *qp)
 {
     struct link *link = link_of(qp);
     roce_qp_stop(&link->engine);
+    if (link->xrc)
+        xrc_stop(link);
     if (link->holds_ack && !link->in_engine)
         transmit(link, clock_now(), ACK_NOW);
 }

@@ -10,6 +10,7 @@
 struct link {
     struct roce_qp engine;
     struct qp *qp;
+    struct xrc *xrc; /* For an XRC receive QP. */
     struct roce_counters counters;
     bool in_engine;
     struct timer due; /* Belongs to wire/driver.c. */
@@ -30,6 +31,9 @@ static inline struct link *link_of(const struct qp *qp)
  * and access_end, and link_conclude sends what they call for. */
 void link_prepare(struct link *link);
 void link_conclude(struct link *link, uint64_t now);
+
+/* In between, for a packet that the engine has put off. */
+void link_send_answers(struct link *link, uint64_t now);
 
 /* Whether an ACK is being held back anywhere. Takes no lock. */
 bool links_hold_acks(void);

@@ -4,7 +4,7 @@
 #include "core/access.h"
 #include "core/qp_table.h"
 #include "fabric/multicast.h"
-#include "wire/link.h"
+#include "wire/xrc.h"
 
 static struct intake intake;
 static struct roce_train train;
@@ -70,6 +70,15 @@ static void read_multicast(enum medium medium, uint64_t now)
     }
 }
 
+static void receive(struct link *link, const struct roce_packet *packet, uint64_t now)
+{
+    if (unlikely(link->xrc))
+        xrc_receive(link, packet, &train.route, now);
+    else
+        while (unlikely(!roce_qp_receive(&link->engine, packet, &train.route, now)))
+            link_send_answers(link, now);
+}
+
 bool reader_read(enum medium medium)
 {
     if (!carrier_receive(medium, &intake))
@@ -94,7 +103,7 @@ bool reader_read(enum medium medium)
             else if (unlikely(!comes_the_right_way(&link->engine, medium)))
                 link->counters.dropped_address++;
             else
-                roce_qp_receive(&link->engine, &packet, &train.route, now);
+                receive(link, &packet, now);
         }
     }
     leave(link, now);

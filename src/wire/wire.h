@@ -1,10 +1,14 @@
 /* The path of RoCEv2 packets: to other hosts over UDP, and within this one where a program asks. */
 #pragma once
 
+#include "core/courier.h"
 #include "core/qp.h"
 
 /* It keeps its state in qp->wire, so a UD QP can have the local path as well. */
 extern const struct qp_path wire_path;
+
+/* Comes before an XRC receive QP takes that path. */
+void wire_set_courier(const struct courier *chosen);
 
 /* Whether the process that owns a QP of this host was given --path wire. */
 bool wire_is_wanted_by(uint32_t qpn);

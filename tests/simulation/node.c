@@ -79,6 +79,8 @@ uint64_t apply_atomic(const struct roce_request *request, uint8_t *target)
     uint64_t value = original + request->swap_or_add;
     if (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
         value = original == request->compare ? request->swap_or_add : original;
+    if (!(opcode_table[request->opcode].traits & OP_IS_ATOMIC))
+        value = request->swap_or_add;
     memcpy(target, &value, sizeof value);
     return original;
 }
@@ -89,13 +91,31 @@ static enum outcome run_atomic(struct roce_qp *qp, const struct roce_request *re
     if (request->address % ATOMIC_SIZE)
         return OUTCOME_INVALID_REQUEST;
     uint8_t *target = NULL;
-    enum outcome outcome = map_remote(qp, IBV_ACCESS_REMOTE_ATOMIC, request->rkey, request->address,
-                                      ATOMIC_SIZE, &target);
+    enum outcome outcome = map_remote(qp, opcode_table[request->opcode].remote_access,
+                                      request->rkey, request->address, ATOMIC_SIZE, &target);
     if (outcome == OUTCOME_DONE) {
         *original = apply_atomic(request, target);
         node_of(qp)->atomics_run++;
     }
     return outcome;
+}
+
+static enum outcome flush(struct roce_qp *qp, const struct roce_request *request)
+{
+    if (!flush_is_valid(request->immediate))
+        return OUTCOME_INVALID_REQUEST;
+    uint8_t *bytes = NULL;
+    enum outcome outcome = map_remote(qp, IBV_ACCESS_REMOTE_WRITE, request->rkey, request->address,
+                                      request->flush_length, &bytes);
+    node_of(qp)->flushes_run += outcome == OUTCOME_DONE;
+    return outcome;
+}
+
+static enum outcome invalidate(struct roce_qp *qp, uint32_t rkey)
+{
+    expect(qp->transport == ROCE_XRC || !roce_qp_owes_answers(qp));
+    node_of(qp)->invalidations += rkey == WINDOW_KEY;
+    return rkey == WINDOW_KEY ? OUTCOME_DONE : OUTCOME_ACCESS_ERROR;
 }
 
 static bool claim_receive(struct roce_qp *qp)
@@ -135,6 +155,72 @@ static void complete_receive(struct roce_qp *qp, const struct roce_arrival *arri
         node->receive_completed(node);
 }
 
+static enum outcome collect(struct roce_qp *qp, uint32_t offset, const uint8_t *bytes,
+                            uint32_t length)
+{
+    if (offset + length > REGION_SIZE)
+        return OUTCOME_OPERATION_FAILED;
+    memcpy(node_of(qp)->collected + offset, bytes, length);
+    return OUTCOME_DONE;
+}
+
+static enum outcome run_message(struct roce_qp *qp, const struct roce_request *request)
+{
+    struct node *node = node_of(qp);
+    const struct opcode_info *info = &opcode_table[request->opcode];
+    uint8_t *bytes = NULL;
+    enum outcome outcome = OUTCOME_DONE;
+    if (info->traits & OP_NAMES_REGION)
+        outcome = map_remote(qp, info->remote_access, request->rkey, request->address,
+                             request->length, &bytes);
+    if (outcome != OUTCOME_DONE)
+        return outcome;
+    if (info->traits & OP_TAKES_RECEIVE && !claim_receive(qp))
+        return OUTCOME_NOT_READY;
+    if (bytes && info->traits & OP_RETURNS_DATA)
+        memcpy(node->read, bytes, request->length);
+    else if (bytes)
+        memcpy(bytes, node->collected, request->length);
+    if (!(info->traits & OP_NAMES_REGION))
+        outcome = fill_receive(qp, 0, node->collected, request->length);
+    if (outcome == OUTCOME_DONE && info->traits & OP_INVALIDATES &&
+        (outcome = invalidate(qp, request->immediate)) != OUTCOME_DONE)
+        release_receive(qp);
+    if (node->holds_receive)
+        complete_receive(qp,
+                         &(struct roce_arrival){.outcome = outcome,
+                                                .opcode = request->opcode,
+                                                .length = request->length,
+                                                .immediate = request->immediate,
+                                                .solicited = request->flags & IBV_SEND_SOLICITED});
+    return outcome;
+}
+
+static enum outcome forward(struct roce_qp *qp, const struct roce_request *request,
+                            const uint8_t **result)
+{
+    struct node *node = node_of(qp);
+    const struct roce_request *earlier = &node->delayed_request;
+    expect(!node->delayed ||
+           (request->opcode == earlier->opcode && request->address == earlier->address &&
+            request->length == earlier->length));
+    node->delayed_request = *request;
+    if (node->delayed++ < node->delay)
+        return OUTCOME_LATER;
+    node->delayed = 0;
+
+    unsigned traits = opcode_table[request->opcode].traits;
+    if (request->srq_number != SRQ_NUMBER)
+        return OUTCOME_INVALID_REQUEST;
+    *result = traits & OP_IS_ONE_WORD ? node->word : node->read;
+    if (!(traits & OP_IS_ONE_WORD))
+        return traits & OP_IS_FLUSH ? flush(qp, request) : run_message(qp, request);
+    uint64_t original = 0;
+    enum outcome outcome = run_atomic(qp, request, &original);
+    memcpy(node->word, &original, sizeof original);
+    return outcome;
+}
+
 static void established(struct roce_qp *qp)
 {
     node_of(qp)->times_established++;
@@ -153,10 +239,14 @@ static const struct roce_device device = {
     .complete_request = complete_request,
     .map_remote = map_remote,
     .run_atomic = run_atomic,
+    .flush = flush,
+    .invalidate = invalidate,
     .claim_receive = claim_receive,
     .fill_receive = fill_receive,
     .complete_receive = complete_receive,
     .release_receive = release_receive,
+    .collect = collect,
+    .forward = forward,
     .established = established,
     .fail = fail,
 };
@@ -175,7 +265,9 @@ static void start(struct node *node, unsigned side, const struct pairing *pairin
     inet_pton(AF_INET6, addresses[pairing->ipv6][side], &node->route.source);
     inet_pton(AF_INET6, addresses[pairing->ipv6][!side], &node->route.destination);
 
-    roce_qp_init(&node->qp, pairing->type, qpns[side], &device, &node->counters);
+    bool is_xrc_receiver = side && pairing->type == IBV_QPT_XRC_SEND;
+    roce_qp_init(&node->qp, is_xrc_receiver ? IBV_QPT_XRC_RECV : pairing->type, qpns[side], &device,
+                 &node->counters);
     node->qp.qkey = NODE_QKEY;
     node->qp.min_rnr_timer = pairing->min_rnr_timer;
     struct roce_path path = {.mtu = pairing->mtu,

@@ -8,6 +8,8 @@
 #define REGION_SIZE 65536U
 #define REGION_ADDRESS UINT64_C(0x7f12345678000)
 #define REGION_KEY 0x1234abcdU
+#define WINDOW_KEY 0x4321dcbaU /* The one that may be invalidated. */
+#define SRQ_NUMBER 0x654321U
 #define NODE_QKEY 0x11223344U
 
 /* Ends the program, with `expect_context` in the message. */
@@ -41,9 +43,13 @@ struct node {
     bool holds_receive;
 
     unsigned access; /* What the region grants. */
-    unsigned atomics_run, times_established;
+    unsigned atomics_run, flushes_run, invalidations, times_established;
     bool request_failed;
     enum outcome failure; /* OUTCOME_DONE unless the responder has failed. */
+
+    /* XRC: how often each request is put off, and what is left of that for the present one. */
+    unsigned delay, delayed;
+    struct roce_request delayed_request;
 
     /* Optional; called just after the count has gone up. */
     void (*request_completed)(struct node *node);
@@ -52,10 +58,11 @@ struct node {
     struct node_request requests[NODE_QUEUE_SIZE];
     struct node_receive receives[NODE_QUEUE_SIZE];
     uint8_t region[REGION_SIZE];
+    uint8_t collected[REGION_SIZE], read[REGION_SIZE], word[sizeof(uint64_t)]; /* XRC */
 };
 
 struct pairing {
-    enum ibv_qp_type type;
+    enum ibv_qp_type type; /* With IBV_QPT_XRC_SEND, the second node is the receive QP. */
     bool ipv6;
     enum ibv_mtu mtu;
     uint8_t min_rnr_timer, max_dest_rd_atomic;

@@ -78,13 +78,14 @@ static void set_up_host(struct host *host, const struct link_faults *faults, uin
     const struct workload *incoming = &host->peer->workload;
     host->node.request_completed = request_completed;
     host->node.receive_completed = receive_completed;
+    host->node.delay = roll(&dice, 3);
     host->train = (struct roce_train){0};
     host->incoming = (struct link){.faults = *faults, .cut_at = cut_at, .dice = &dice};
     host->pause = MICROSECOND << roll(&dice, 11);
     host->ack_delay = chance(&dice, 50) ? 0 : roll(&dice, 100) * MICROSECOND;
     host->post_at = host->post_receive_at = 0;
     host->flush_at = NEVER;
-    if (incoming->type != IBV_QPT_RC || incoming->flaw == FLAW_NO_RECEIVE || chance(&dice, 50))
+    if (!type_is_reliable(incoming->type) || incoming->flaw == FLAW_NO_RECEIVE || chance(&dice, 50))
         host->node.receives_posted = incoming->receive_count;
 }
 
@@ -92,8 +93,11 @@ static void set_up_host(struct host *host, const struct link_faults *faults, uin
 static bool set_up(void)
 {
     enum ibv_qp_type type = chance(&dice, 86) ? IBV_QPT_RC : IBV_QPT_UC + roll(&dice, 2);
-    enum flaw flaw = type == IBV_QPT_RC && chance(&dice, 15) ? roll(&dice, FLAW_COUNT) : FLAW_NONE;
-    bool is_cut = type == IBV_QPT_RC && flaw == FLAW_NONE && chance(&dice, 3);
+    if (type == IBV_QPT_RC && chance(&dice, 20))
+        type = IBV_QPT_XRC_SEND;
+    enum flaw flaw =
+        type_is_reliable(type) && chance(&dice, 15) ? roll(&dice, FLAW_COUNT) : FLAW_NONE;
+    bool is_cut = type_is_reliable(type) && flaw == FLAW_NONE && chance(&dice, 3);
     struct link_faults faults = pick_faults();
     struct pairing pairing = pick_pairing(type, flaw);
     node_connect(&hosts[0].node, &hosts[1].node, &pairing);
@@ -106,7 +110,7 @@ static bool set_up(void)
         workload->type = type;
         workload->is_disturbed = link_faults_disturb(&faults);
         workload->flaw = side ? FLAW_NONE : flaw;
-        bool is_idle = side && (flaw != FLAW_NONE || chance(&dice, 40));
+        bool is_idle = side && (flaw != FLAW_NONE || type == IBV_QPT_XRC_SEND || chance(&dice, 40));
         workload->request_count = is_idle ? 0 : 1 + roll(&dice, WORKLOAD_MAX_REQUESTS);
         workload_generate(workload, &dice);
     }
@@ -117,32 +121,6 @@ static bool set_up(void)
     output.max_segments = chance(&dice, 30) ? 1 + roll(&dice, 5) : 64;
     output.in_place = chance(&dice, 50);
     return is_cut;
-}
-
-static void take_datagrams(struct host *host, uint64_t now)
-{
-    struct datagram *datagram;
-    while ((datagram = link_take(&host->incoming, now))) {
-        host->train.route = datagram->route;
-        roce_train_start(&host->train, datagram->bytes, datagram->size, datagram->segment_size);
-        struct roce_packet packet;
-        while (roce_train_next(&host->train, &packet, &host->node.counters)) {
-            expect(packet.destination_qpn == host->node.qp.qpn);
-            roce_qp_receive(&host->node.qp, &packet, &datagram->route, now);
-        }
-        free(datagram);
-        if (chance(&dice, 30))
-            break;
-    }
-}
-
-static void post_some(const struct host *host, unsigned *posted, unsigned total, uint64_t *due,
-                      uint64_t now)
-{
-    if (now < *due)
-        return;
-    *posted = (unsigned)min_u64(total, *posted + 1 + roll(&dice, chance(&dice, 50) ? 2 : 32));
-    *due = *posted == total ? NEVER : now + roll(&dice, (uint32_t)host->pause);
 }
 
 static void transmit(struct host *host, uint64_t now)
@@ -159,6 +137,33 @@ static void transmit(struct host *host, uint64_t now)
     } while (output.full);
     expect(roce_qp_deadline(qp) > now);
     host->flush_at = roce_qp_owes_ack(qp) ? min_u64(host->flush_at, now + host->ack_delay) : NEVER;
+}
+
+static void take_datagrams(struct host *host, uint64_t now)
+{
+    struct datagram *datagram;
+    while ((datagram = link_take(&host->incoming, now))) {
+        host->train.route = datagram->route;
+        roce_train_start(&host->train, datagram->bytes, datagram->size, datagram->segment_size);
+        struct roce_packet packet;
+        while (roce_train_next(&host->train, &packet, &host->node.counters)) {
+            expect(packet.destination_qpn == host->node.qp.qpn);
+            while (!roce_qp_receive(&host->node.qp, &packet, &datagram->route, now))
+                transmit(host, now);
+        }
+        free(datagram);
+        if (chance(&dice, 30))
+            break;
+    }
+}
+
+static void post_some(const struct host *host, unsigned *posted, unsigned total, uint64_t *due,
+                      uint64_t now)
+{
+    if (now < *due)
+        return;
+    *posted = (unsigned)min_u64(total, *posted + 1 + roll(&dice, chance(&dice, 50) ? 2 : 32));
+    *due = *posted == total ? NEVER : now + roll(&dice, (uint32_t)host->pause);
 }
 
 static uint64_t next_event(const struct host *host)

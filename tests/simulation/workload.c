@@ -7,19 +7,25 @@ static const enum ibv_wc_status flaw_statuses[FLAW_COUNT] = {
     [FLAW_LOCAL_KEY] = IBV_WC_LOC_PROT_ERR,        [FLAW_REMOTE_KEY] = IBV_WC_REM_ACCESS_ERR,
     [FLAW_RANGE] = IBV_WC_REM_ACCESS_ERR,          [FLAW_ALIGNMENT] = IBV_WC_REM_INV_REQ_ERR,
     [FLAW_SHORT_RECEIVE] = IBV_WC_REM_INV_REQ_ERR, [FLAW_BROKEN_RECEIVE] = IBV_WC_REM_OP_ERR,
-    [FLAW_NO_RECEIVE] = IBV_WC_RNR_RETRY_EXC_ERR,
+    [FLAW_NO_RECEIVE] = IBV_WC_RNR_RETRY_EXC_ERR,  [FLAW_INVALIDATED_KEY] = IBV_WC_REM_ACCESS_ERR,
 };
 
 /* The traits that a request needs to have the flaw. */
 static const unsigned flaw_traits[FLAW_COUNT] = {
     [FLAW_REMOTE_KEY] = OP_NAMES_REGION,      [FLAW_RANGE] = OP_NAMES_REGION,
-    [FLAW_ALIGNMENT] = OP_IS_ATOMIC,          [FLAW_SHORT_RECEIVE] = OP_TAKES_RECEIVE,
+    [FLAW_ALIGNMENT] = OP_IS_ONE_WORD,        [FLAW_SHORT_RECEIVE] = OP_TAKES_RECEIVE,
     [FLAW_BROKEN_RECEIVE] = OP_TAKES_RECEIVE, [FLAW_NO_RECEIVE] = OP_TAKES_RECEIVE,
+    [FLAW_INVALIDATED_KEY] = OP_INVALIDATES,
 };
 
 static unsigned traits_of(const struct roce_request *request)
 {
     return opcode_table[request->opcode].traits;
+}
+
+static uint32_t extent_of(const struct roce_request *request)
+{
+    return request->length + request->flush_length;
 }
 
 static void fill(uint8_t *bytes, size_t length, uint64_t *dice)
@@ -44,7 +50,7 @@ static enum ibv_wr_opcode pick_opcode(enum ibv_qp_type type, enum flaw flaw, uin
         enum ibv_wr_opcode opcode = roll(dice, OPCODE_COUNT);
         const struct opcode_info *info = &opcode_table[opcode];
         bool must_fill_receive = flaw == FLAW_SHORT_RECEIVE || flaw == FLAW_BROKEN_RECEIVE;
-        if (info->qp_types & 1U << type &&
+        if (info->qp_types & 1U << type && !(info->traits & OP_IS_LOCAL) &&
             (info->traits & flaw_traits[flaw]) == flaw_traits[flaw] &&
             !(must_fill_receive && info->traits & OP_NAMES_REGION))
             return opcode;
@@ -85,9 +91,9 @@ static void fence_if_needed(struct workload *workload, struct roce_request *requ
 static void aim(struct workload *workload, struct roce_request *request, uint8_t *contents,
                 bool is_sound, uint64_t *dice)
 {
-    bool is_atomic = traits_of(request) & OP_IS_ATOMIC;
-    uint32_t offset = is_atomic ? (REGION_SIZE / 2 + roll(dice, 3) * ATOMIC_SIZE)
-                                : roll(dice, REGION_SIZE - request->length + 1);
+    bool is_one_word = traits_of(request) & OP_IS_ONE_WORD;
+    uint32_t offset = is_one_word ? (REGION_SIZE / 2 + roll(dice, 3) * ATOMIC_SIZE)
+                                  : roll(dice, REGION_SIZE - extent_of(request) + 1);
     uint8_t *target = workload->region + offset;
     request->address = REGION_ADDRESS + offset;
     request->rkey = REGION_KEY;
@@ -95,13 +101,15 @@ static void aim(struct workload *workload, struct roce_request *request, uint8_t
     if (!is_sound)
         return;
 
-    if (is_atomic) {
+    workload->atomic_count += is_one_word;
+    if (traits_of(request) & OP_IS_FLUSH) {
+        workload->flush_count++;
+    } else if (traits_of(request) & OP_IS_ATOMIC) {
         if (chance(dice, 50))
             memcpy(&request->compare, target, ATOMIC_SIZE);
         request->swap_or_add = random_next(dice);
         uint64_t original = apply_atomic(request, target);
         memcpy(contents, &original, ATOMIC_SIZE);
-        workload->atomic_count++;
     } else if (traits_of(request) & OP_RETURNS_DATA) {
         memcpy(contents, target, request->length);
     } else {
@@ -114,7 +122,7 @@ static void add_receive(struct workload *workload, unsigned index, enum flaw fla
     const struct roce_request *request = &workload->from->requests[index].request;
     uint32_t capacity = traits_of(request) & OP_NAMES_REGION ? 0 : request->length;
     /* Without reliability, any message may meet any receive. */
-    if (workload->type != IBV_QPT_RC)
+    if (!type_is_reliable(workload->type))
         capacity = workload->type == IBV_QPT_UD ? GRH_SIZE + MAX_MTU_BYTES : REGION_SIZE;
     struct node_receive *receive = &workload->to->receives[workload->receive_count];
     *receive = (struct node_receive){.buffer = workload->arena + workload->arena_used,
@@ -132,11 +140,20 @@ static void add_request(struct workload *workload, unsigned index, uint64_t *dic
     struct roce_request *request = &entry->request;
     *entry = (struct node_request){.bad_key = flaw == FLAW_LOCAL_KEY};
     request->opcode = pick_opcode(workload->type, flaw, dice);
-    request->length = traits_of(request) & OP_IS_ATOMIC
+    request->length = traits_of(request) & OP_IS_ONE_WORD
                           ? ATOMIC_SIZE
                           : (uint32_t)max_u64(pick_length(workload, dice), flaw != FLAW_NONE);
     request->flags = chance(dice, 20) ? IBV_SEND_SOLICITED : 0;
     request->immediate = (uint32_t)random_next(dice);
+    if (traits_of(request) & OP_IS_FLUSH) {
+        request->flush_length = request->length;
+        request->length = 0;
+        request->immediate = flush_header(1 + roll(dice, 3), NEWER_FLUSH_RANGE);
+    } else if (traits_of(request) & OP_INVALIDATES) {
+        request->immediate = WINDOW_KEY + (flaw == FLAW_INVALIDATED_KEY);
+        workload->invalidation_count += index < workload->sound_count;
+    }
+    request->srq_number = SRQ_NUMBER;
     request->route = workload->from->route;
     request->destination_qpn = workload->to->qp.qpn;
     request->qkey = NODE_QKEY;
@@ -154,8 +171,8 @@ static void add_request(struct workload *workload, unsigned index, uint64_t *dic
     if (flaw == FLAW_ALIGNMENT)
         request->address++;
     if (flaw == FLAW_RANGE)
-        request->address = REGION_ADDRESS + REGION_SIZE - request->length +
-                           (traits_of(request) & OP_IS_ATOMIC ? ATOMIC_SIZE : 1);
+        request->address = REGION_ADDRESS + REGION_SIZE - extent_of(request) +
+                           (traits_of(request) & OP_IS_ONE_WORD ? ATOMIC_SIZE : 1);
 
     bool goes_without = workload->flaw == FLAW_NO_RECEIVE && index >= workload->sound_count;
     if (traits_of(request) & OP_TAKES_RECEIVE && !goes_without)
@@ -166,6 +183,7 @@ static void add_request(struct workload *workload, unsigned index, uint64_t *dic
 void workload_generate(struct workload *workload, uint64_t *dice)
 {
     workload->receive_count = workload->atomic_count = 0;
+    workload->flush_count = workload->invalidation_count = 0;
     workload->unfenced_from = REGION_SIZE;
     workload->unfenced_to = 0;
     workload->arena_used = 0;
@@ -185,7 +203,7 @@ void workload_check_completion(const struct workload *workload)
         return;
     expect(index < workload->sound_count);
     expect(memcmp(entry->buffer, workload->contents[index], entry->request.length) == 0);
-    if (workload->type == IBV_QPT_RC)
+    if (type_is_reliable(workload->type))
         expect(workload->to->receives_completed >= workload->receives_through[index]);
     memset(entry->buffer, 0xee, entry->request.length); /* The program has it back. */
 }
@@ -198,7 +216,8 @@ static bool arrival_matches(const struct workload *workload, const struct node_r
     uint32_t grh = workload->type == IBV_QPT_UD ? GRH_SIZE : 0;
     if (arrival->opcode != request->opcode || arrival->length != grh + request->length ||
         arrival->solicited != !!(request->flags & IBV_SEND_SOLICITED) ||
-        (traits_of(request) & OP_HAS_IMMEDIATE && arrival->immediate != request->immediate) ||
+        (traits_of(request) & (OP_HAS_IMMEDIATE | OP_INVALIDATES) &&
+         arrival->immediate != request->immediate) ||
         (grh && arrival->source_qpn != workload->from->qp.qpn))
         return false;
     const uint8_t *bytes = traits_of(request) & OP_NAMES_REGION
@@ -220,7 +239,7 @@ void workload_check_arrival(const struct workload *workload)
         return;
     }
     expect(receive->arrival.outcome == OUTCOME_DONE);
-    if (workload->type == IBV_QPT_RC || !workload->is_disturbed) {
+    if (type_is_reliable(workload->type) || !workload->is_disturbed) {
         expect(arrival_matches(workload, receive, index));
         return;
     }
@@ -248,11 +267,12 @@ void workload_check_end(const struct workload *workload, bool was_cut)
     } else {
         expect(workload->flaw == FLAW_NONE && from->completed == workload->request_count);
         expect(to->failure == OUTCOME_DONE);
-        if (workload->type != IBV_QPT_RC && workload->is_disturbed)
+        if (!type_is_reliable(workload->type) && workload->is_disturbed)
             return;
         expect(to->receives_completed == workload->receive_count);
     }
-    expect(to->atomics_run == workload->atomic_count);
+    expect(to->atomics_run == workload->atomic_count && to->flushes_run == workload->flush_count);
+    expect(to->invalidations == workload->invalidation_count);
     /* A WRITE places all but its last packet before it needs the receive. */
     if (workload->flaw != FLAW_NO_RECEIVE)
         expect(memcmp(to->region, workload->region, REGION_SIZE) == 0);

@@ -17,6 +17,7 @@ enum flaw {
     FLAW_SHORT_RECEIVE,
     FLAW_BROKEN_RECEIVE,
     FLAW_NO_RECEIVE,
+    FLAW_INVALIDATED_KEY,
     FLAW_COUNT,
 };
 
@@ -27,7 +28,7 @@ struct workload {
     enum flaw flaw;
     unsigned request_count, receive_count;
     unsigned sound_count; /* The requests before the flawed one. */
-    unsigned atomic_count;
+    unsigned atomic_count, flush_count, invalidation_count; /* Each must run exactly once. */
 
     /* By request: the bytes that it carries or must bring back, and the receives used up to it. */
     const uint8_t *contents[WORKLOAD_MAX_REQUESTS];
@@ -39,6 +40,11 @@ struct workload {
     uint8_t region[REGION_SIZE];
     uint8_t arena[WORKLOAD_ARENA_SIZE];
 };
+
+static inline bool type_is_reliable(enum ibv_qp_type type)
+{
+    return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
+}
 
 /* The caller sets the fields up to `request_count`. Fills the nodes' queues but posts nothing. */
 void workload_generate(struct workload *workload, uint64_t *dice);

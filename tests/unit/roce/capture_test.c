@@ -75,10 +75,8 @@ static unsigned load(const char *path)
 static void check_frame(const struct frame *frame, bool has_standard_icrc)
 {
     struct icrc_checker checker = {0};
-    assert_int_equal(icrc_check(&checker, &frame->route, frame->payload, frame->size),
-                     has_standard_icrc);
-    if (has_standard_icrc)
-        assert_int_equal(checker.ip_id, frame->ip_id);
+    assert_true(icrc_check(&checker, &frame->route, frame->payload, frame->size));
+    assert_int_equal(checker.ip_id, frame->ip_id);
 
     uint8_t built[PACKET_MAX_SIZE];
     assert_int_equal(rig_build(&frame->packet, &frame->route, frame->ip_id, built), frame->size);
@@ -187,6 +185,55 @@ static void replay_steps(const char *path, enum ibv_qp_type type, const struct s
     assert_int_equal(next, frame_count);
 }
 
+/* Frame 9 is the FLUSH that Linux dropped, and frame 10 the one that it answered. */
+static void an_unanswered_flush_is_signed_each_way_in_turn(void **state)
+{
+    (void)state;
+    load(CAPTURES "/udp-socket-rc-misc.pcap");
+    rig_connect(rig_pairing(IBV_QPT_RC));
+    struct node_request *entry = rig_post(&client, (enum ibv_wr_opcode)NEWER_WR_FLUSH, 0);
+    entry->request.immediate = frames[10].packet.flush_kind;
+    entry->request.flush_length = frames[10].packet.length;
+    const struct flight *flight = NULL;
+    for (unsigned attempt = 0; attempt < 4; attempt++) {
+        flight = rig_transmit(&client, ACK_NOW);
+        assert_int_equal(flight->count, 1);
+        uint8_t standard[PACKET_MAX_SIZE];
+        size_t size = rig_build(&flight->packets[0], &client.route, 0, standard);
+        assert_int_equal(memcmp(standard, flight->bytes[0], size) != 0, attempt % 2);
+        rig_deliver_bytes(&server, &client.route, flight->bytes[0], size);
+        rig_now = roce_qp_deadline(&client.qp);
+    }
+    assert_int_equal(server.counters.duplicate_requests, 3);
+    assert_int_equal(server.flushes_run, 1);
+
+    flight = rig_transmit(&server, ACK_NOW);
+    assert_int_equal(flight->count, 1);
+    assert_int_equal(flight->packets[0].opcode, frames[11].packet.opcode);
+    assert_int_equal(packet_size(&flight->packets[0]), frames[11].size);
+    rig_deliver(&client, &flight->packets[0]);
+    assert_int_equal(client.completed, 1);
+    assert_int_equal(entry->status, IBV_WC_SUCCESS);
+}
+
+/* Linux does not count them against the depth that was agreed for READs and atomics. */
+static void atomic_writes_need_no_depth(void **state)
+{
+    (void)state;
+    rig_connect(rig_pairing(IBV_QPT_RC));
+    for (unsigned i = 0; i < MAX_RD_ATOMIC; i++) {
+        unsigned opcode = i + 1 < MAX_RD_ATOMIC ? ROCE_ATOMIC_WRITE : ROCE_FETCH_ADD;
+        struct roce_packet packet =
+            rig_packet(opcode, RIG_PSN + i, opcode == ROCE_ATOMIC_WRITE ? ATOMIC_SIZE : 0);
+        rig_deliver(&server, &packet);
+    }
+    const struct flight *flight = rig_transmit(&server, ACK_NOW);
+    assert_int_equal(flight->count, MAX_RD_ATOMIC);
+    assert_int_equal(flight->packets[0].opcode, ROCE_READ_RESPONSE_ONLY);
+    assert_int_equal(flight->packets[0].payload_length, 0);
+    assert_int_equal(flight->packets[MAX_RD_ATOMIC - 1].original, UINT64_C(0xaaaaaaaaaaaaaaaa));
+}
+
 static void both_ends_talk_like_linux(void **state)
 {
     (void)state;
@@ -247,6 +294,8 @@ int main(void)
         cmocka_unit_test(fields_have_their_recorded_values),
         cmocka_unit_test(the_grh_is_the_ip_header),
         cmocka_unit_test(both_ends_talk_like_linux),
+        cmocka_unit_test(an_unanswered_flush_is_signed_each_way_in_turn),
+        cmocka_unit_test(atomic_writes_need_no_depth),
         cmocka_unit_test(a_missing_receive_is_handled_like_linux),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

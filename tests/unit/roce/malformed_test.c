@@ -142,8 +142,11 @@ static void bad_requests_are_refused(void **state)
         {ROCE_SEND_LAST, 8, 0, 0, NAK_INVALID_REQUEST},
         {ROCE_READ_REQUEST, 0, UINT32_MAX, 0, NAK_INVALID_REQUEST},
         {ROCE_FETCH_ADD, 0, 0, 4, NAK_INVALID_REQUEST},
-        {ROCE_SEND_ONLY_INVALIDATE, 8, 0, 0, NAK_INVALID_REQUEST},
-        {ROCE_ATOMIC_WRITE, 8, 8, 0, NAK_INVALID_REQUEST},
+        {ROCE_SEND_LAST_INVALIDATE, 8, 0, 0, NAK_INVALID_REQUEST},
+        {ROCE_ATOMIC_WRITE, 8, 8, 4, NAK_INVALID_REQUEST},
+        {ROCE_ATOMIC_WRITE, 16, 16, 0, NAK_INVALID_REQUEST},
+        {ROCE_ATOMIC_WRITE, 4, 8, 0, NAK_INVALID_REQUEST},
+        {ROCE_ATOMIC_WRITE, 8, 8, REGION_SIZE, NAK_ACCESS_ERROR},
         {ROCE_FLUSH, 0, 8, 0, NAK_INVALID_REQUEST},
         {ROCE_WRITE_ONLY, 8, 8, -1, NAK_ACCESS_ERROR},
         {ROCE_WRITE_ONLY, 8, 8, REGION_SIZE - 7, NAK_ACCESS_ERROR},
@@ -253,7 +256,20 @@ static struct roce_packet random_packet(enum ibv_qp_type type, uint64_t *dice)
     packet.address += chance(dice, 50) ? 0 : REGION_SIZE - roll(dice, 2 * RIG_MTU);
     packet.syndrome = chance(dice, 70) ? ACK_WITHOUT_CREDITS : (uint8_t)roll(dice, 256);
     packet.swap_or_add = 1;
+    packet.flush_kind = roll(dice, 5);
+    packet.invalidate_rkey = WINDOW_KEY + chance(dice, 20);
+    packet.srq_number = SRQ_NUMBER + chance(dice, 5);
     return packet;
+}
+
+static void post_at_random(enum ibv_qp_type type, uint32_t length, uint64_t *dice)
+{
+    enum ibv_wr_opcode opcode = type == IBV_QPT_RC ? roll(dice, OPCODE_COUNT) : IBV_WR_SEND;
+    unsigned traits = opcode_table[opcode].traits;
+    if (traits & (OP_IS_ONE_WORD | OP_IS_FLUSH))
+        length = traits & OP_IS_FLUSH ? 0 : ATOMIC_SIZE;
+    if (traits && !(traits & OP_IS_LOCAL))
+        rig_post(&server, opcode, length);
 }
 
 /* The model device checks its contract throughout; a region without write access stays blank. */
@@ -264,15 +280,15 @@ static void random_packets_break_no_rule(void **state)
         snprintf(expect_context, sizeof expect_context, "(seed %" PRIu64 ")", seed);
         uint64_t dice = seed;
         enum ibv_qp_type type = chance(&dice, 70) ? IBV_QPT_RC : IBV_QPT_UC + roll(&dice, 2);
+        if (chance(&dice, 15))
+            type = IBV_QPT_XRC_SEND;
         rig_connect(rig_pairing(type));
         bool is_read_only = chance(&dice, 30);
         if (is_read_only)
             server.access = IBV_ACCESS_REMOTE_READ;
         for (unsigned i = 0; i < 8; i++) {
-            enum ibv_wr_opcode opcode =
-                type == IBV_QPT_RC ? roll(&dice, OPCODE_COUNT) : IBV_WR_SEND;
-            rig_post(&server, opcode,
-                     opcode_table[opcode].traits & OP_IS_ATOMIC ? ATOMIC_SIZE : i % 3 * RIG_MTU);
+            if (type != IBV_QPT_XRC_SEND)
+                post_at_random(type, i % 3 * RIG_MTU, &dice);
             rig_post_receive(&server, roll(&dice, 4 * RIG_MTU));
         }
         for (unsigned i = 0; i < 40; i++) {

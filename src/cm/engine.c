@@ -200,7 +200,8 @@ static unsigned fault_of_request(const struct arrival *arrival)
     const struct cm_message *request = &arrival->message;
     if (request->kind != CM_REQ)
         return 0;
-    if (request->transport > CM_TRANSPORT_UC)
+    if (request->transport > CM_TRANSPORT_UC &&
+        (request->transport != CM_TRANSPORT_XRC || request->extension != CM_EXTENSION_XRC))
         return CM_REJECT_BAD_TRANSPORT;
     if (request->mtu < IBV_MTU_256 || request->mtu > IBV_MTU_4096)
         return CM_REJECT_BAD_MTU;

@@ -50,10 +50,13 @@ enum cm_lookup_status {
     CM_LOOKUP_REJECTED,
 };
 
+#define CM_EXTENSION_XRC 1U
+
 enum cm_transport {
     CM_TRANSPORT_RC,
     CM_TRANSPORT_UC,
-    CM_TRANSPORT_UD = 4, /* Not a value of the field: such services use SIDR. */
+    CM_TRANSPORT_XRC = 3, /* "Extended", of which CM_EXTENSION_XRC is the only kind. */
+    CM_TRANSPORT_UD = 4,  /* Not a value of the field: such services use SIDR. */
 };
 
 /* Every kind's fields, in host order. Those that a kind lacks are ignored, and decode as zero.
@@ -67,7 +70,8 @@ struct cm_message {
     uint32_t qpn; /* The sender's, but in a DREQ the receiver's. */
     uint32_t psn; /* The first that the sender expects to receive. */
     uint32_t qkey, pkey;
-    uint32_t transport, has_srq, flow_control;
+    uint32_t transport, extension, has_srq, flow_control;
+    uint32_t xrc_qpn; /* Where a REP names an XRC receive QP. */
     uint32_t responder_resources, initiator_depth;
     uint32_t retry_count, rnr_retry_count;
     uint32_t sender_timeout, receiver_timeout, cm_retries; /* How soon each side answers. */

@@ -86,8 +86,8 @@ int address_bind(struct ucma_id *id, const struct sockaddr_in6 *address)
 
 int address_listen(struct ucma_id *id, uint32_t backlog)
 {
-    int error = 0;
-    if (id->state == ID_IDLE)
+    int error = id_is_xrc_sender(id) ? EINVAL : 0;
+    if (!error && id->state == ID_IDLE)
         error = address_bind(id, &(struct sockaddr_in6){.sin6_family = AF_INET});
     if (error || id->state != ID_BOUND)
         return error ? error : EINVAL;
@@ -178,7 +178,7 @@ static int set_byte(struct ucma_id *id, uint32_t name, uint8_t value)
         id->traffic_class = value;
         return 0;
     }
-    if (id->binding.transport != CM_TRANSPORT_RC || value > 31)
+    if (!id_is_reliable(id) || value > 31)
         return EINVAL;
     id->ack_timeout = value;
     return 0;

@@ -64,6 +64,9 @@ static int choose_transport(const struct rdma_ucm_create_id *create, enum cm_tra
         *transport = CM_TRANSPORT_UD;
     else if (is_free && create->qp_type == IBV_QPT_UC)
         *transport = CM_TRANSPORT_UC;
+    else if (is_free &&
+             (create->qp_type == IBV_QPT_XRC_SEND || create->qp_type == IBV_QPT_XRC_RECV))
+        *transport = CM_TRANSPORT_XRC;
     else
         return is_free ? EOPNOTSUPP : EINVAL;
     return 0;
@@ -79,6 +82,8 @@ static int create_id(struct command *command)
     if (!id)
         return ENOMEM;
     id->uid = command->in.create.uid;
+    id->is_xrc_receiver =
+        transport == CM_TRANSPORT_XRC && command->in.create.qp_type == IBV_QPT_XRC_RECV;
     id_move(id, command->channel);
     command->out.number = id_handle(id);
     return 0;

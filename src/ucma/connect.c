@@ -54,6 +54,7 @@ static void put_path(const struct ucma_id *id, struct cm_message *request)
 {
     request->service = cm_service(id->binding.space, id->destination_port);
     request->transport = id->binding.transport;
+    request->extension = id_is_xrc_sender(id) ? CM_EXTENSION_XRC : 0;
     request->pkey = DEVICE_PKEY;
     request->mtu = id->mtu;
     request->ack_timeout = id->ack_timeout;
@@ -72,7 +73,7 @@ int connect_start(struct ucma_id *id, const struct rdma_ucm_conn_param *paramete
     struct cm_message request = offer_of(id, id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ, parameters);
     request.retry_count = (uint32_t)min_u64(parameters->retry_count, RETRY_COUNT_MAX);
     put_path(id, &request);
-    if (id->state != ID_ROUTE_RESOLVED || !parameters->valid ||
+    if (id->state != ID_ROUTE_RESOLVED || !parameters->valid || id->is_xrc_receiver ||
         gid_is_multicast(&id->destination) ||
         !put_private_data(&request, parameters->private_data, parameters->private_data_len))
         return EINVAL;
@@ -92,6 +93,7 @@ int connect_accept(struct ucma_id *id, const struct rdma_ucm_accept *acceptance)
         return act(id, CM_ESTABLISH, NULL);
     struct cm_message reply = offer_of(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, parameters);
     reply.ack_delay = DEVICE_ACK_DELAY;
+    reply.xrc_qpn = id->is_xrc_receiver ? reply.qpn : 0;
     if (!put_private_data(&reply, parameters->private_data, parameters->private_data_len)) {
         /* librdmacm now puts the QP in error, so the caller is not left waiting. */
         connect_reject(id, &(struct rdma_ucm_reject){0});
@@ -150,7 +152,7 @@ static void describe_rtr(const struct ucma_id *id, struct ib_uverbs_qp_attr *att
     attributes->path_mtu = id->mtu;
     attributes->dest_qp_num = id->remote_qpn;
     attributes->rq_psn = id->receive_psn;
-    if (id->binding.transport == CM_TRANSPORT_RC) {
+    if (id_is_reliable(id) && !id_is_xrc_sender(id)) {
         attributes->qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
         attributes->max_dest_rd_atomic = id->responder_resources;
     }
@@ -160,14 +162,16 @@ static void describe_rts(const struct ucma_id *id, struct ib_uverbs_qp_attr *att
 {
     attributes->qp_attr_mask |= IBV_QP_SQ_PSN;
     attributes->sq_psn = id->send_psn;
-    if (id->binding.transport == CM_TRANSPORT_RC) {
-        attributes->qp_attr_mask |=
-            IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT;
-        attributes->retry_cnt = id->retry_count;
-        attributes->rnr_retry = id->rnr_retry_count;
-        attributes->max_rd_atomic = id->initiator_depth;
-        attributes->timeout = id->ack_timeout;
-    }
+    if (!id_is_reliable(id))
+        return;
+    attributes->qp_attr_mask |= IBV_QP_TIMEOUT;
+    attributes->timeout = id->ack_timeout;
+    if (id->is_xrc_receiver)
+        return;
+    attributes->qp_attr_mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    attributes->retry_cnt = id->retry_count;
+    attributes->rnr_retry = id->rnr_retry_count;
+    attributes->max_rd_atomic = id->initiator_depth;
 }
 
 int connect_qp_attributes(const struct ucma_id *id, uint32_t state,

@@ -27,6 +27,7 @@ struct ucma_id {
     enum id_state state;
 
     struct cm_binding binding;
+    bool is_xrc_receiver; /* Only the other half of XRC can connect, and only this one listen. */
     bool has_family_option;
     sa_family_t family; /* In which the program sees the addresses. */
     struct in6_addr source, destination;
@@ -46,6 +47,16 @@ static inline uint32_t id_handle(const struct ucma_id *id)
 static inline bool id_is_datagram(const struct ucma_id *id)
 {
     return id->binding.transport == CM_TRANSPORT_UD;
+}
+
+static inline bool id_is_reliable(const struct ucma_id *id)
+{
+    return id->binding.transport == CM_TRANSPORT_RC || id->binding.transport == CM_TRANSPORT_XRC;
+}
+
+static inline bool id_is_xrc_sender(const struct ucma_id *id)
+{
+    return id->binding.transport == CM_TRANSPORT_XRC && !id->is_xrc_receiver;
 }
 
 /* On no channel as yet. NULL if there are too many, or memory runs out. */

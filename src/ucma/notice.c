@@ -9,7 +9,7 @@
 static void meet_peer(struct ucma_id *id, const struct cm_message *message)
 {
     id->state = ID_HAS_PEER;
-    id->remote_qpn = message->qpn;
+    id->remote_qpn = id_is_xrc_sender(id) ? message->xrc_qpn : message->qpn;
     id->send_psn = message->psn;
     id->responder_resources = (uint8_t)message->initiator_depth;
     id->initiator_depth = (uint8_t)message->responder_resources;
@@ -67,6 +67,7 @@ static struct ucma_id *create_newcomer(const struct ucma_id *listener,
     id->binding.port = listener->binding.port;
     id->destination_port = header.source_port;
     id->notices_seen = 1;
+    id->is_xrc_receiver = listener->is_xrc_receiver;
     meet_peer(id, request);
     if (request->kind == CM_REQ) {
         id->mtu = (uint8_t)request->mtu;

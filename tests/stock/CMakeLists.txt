@@ -11,6 +11,9 @@ function(stock_test group program)
                   STOCK_MTU=9000)
     string(REPLACE "STOCK_MTU=" "net" way ${setting})
     string(REPLACE "NONIC_MEMORY=" "" way ${way})
+    if(name STREQUAL "rdma_xserver-c_x" AND way MATCHES "net")
+      continue() # XRC has only the local path.
+    endif()
     add_test(NAME ${group}/${name}/${way}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${program} ${ARGN})
     # Both sides spin.
@@ -31,6 +34,7 @@ function(rdma_core_tests group folder)
   stock_test(${group} ${folder}ucmatose -m)
   stock_test(${group} ${folder}udaddy)
   stock_test(${group} ${folder}rdma_server)
+  stock_test(${group} ${folder}rdma_xserver -c x)
   stock_test(${group} ${folder}rstream -T v)
 endfunction()
 

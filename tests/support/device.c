@@ -103,6 +103,10 @@ DEFINE_DESTRUCTOR(destroy_cq, ibv_destroy_cq)
 DEFINE_DESTRUCTOR(destroy_srq, ibv_destroy_srq)
 DEFINE_DESTRUCTOR(destroy_qp, ibv_destroy_qp)
 DEFINE_DESTRUCTOR(destroy_ah, ibv_destroy_ah)
+DEFINE_DESTRUCTOR(destroy_mw, ibv_dealloc_mw)
+DEFINE_DESTRUCTOR(destroy_dm, ibv_free_dm)
+DEFINE_DESTRUCTOR(destroy_td, ibv_dealloc_td)
+DEFINE_DESTRUCTOR(destroy_xrcd, ibv_close_xrcd)
 
 void *own_object(void *object, destructor *destroy_object)
 {

@@ -3,6 +3,7 @@
 
 #include "support/harness.h"
 
+#include <errno.h>
 #include <infiniband/verbs.h>
 
 #define PORT 1
@@ -32,12 +33,25 @@ void device_forget(void);
         struct ibv_cq *: destroy_cq,                                \
         struct ibv_srq *: destroy_srq,                              \
         struct ibv_qp *: destroy_qp,                                \
+        struct ibv_mw *: destroy_mw,                                \
+        struct ibv_dm *: destroy_dm,                                \
+        struct ibv_td *: destroy_td,                                \
+        struct ibv_xrcd *: destroy_xrcd,                            \
         struct ibv_ah *: destroy_ah))))
 /* clang-format on */
 
 typedef int destructor(void *object);
 destructor destroy_pd, destroy_mr, destroy_channel, destroy_cq, destroy_srq, destroy_qp, destroy_ah;
+destructor destroy_mw, destroy_dm, destroy_td, destroy_xrcd;
 void *own_object(void *object, destructor *destroy_object);
+
+/* The call must give NULL, and set errno to `error`. */
+#define expect_null(call, error)        \
+    do {                                \
+        errno = 0;                      \
+        assert_null(call);              \
+        assert_int_equal(errno, error); \
+    } while (0)
 
 /* Destroys an owned object now, which must succeed. */
 void destroy(struct peer *owner, void *object);

@@ -33,6 +33,24 @@ static struct ibv_qp_attr default_attributes(uint32_t qp_num)
     };
 }
 
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
+                                const struct endpoint_options *options)
+{
+    if (!options->xrcd && !options->operations)
+        return ibv_create_qp(pd, init);
+    struct ibv_qp_init_attr_ex extended = {
+        .comp_mask = options->xrcd ? IBV_QP_INIT_ATTR_XRCD
+                                   : IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        .pd = pd,
+        .xrcd = options->xrcd,
+        .send_ops_flags = options->operations,
+    };
+    memcpy(&extended, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+    struct ibv_qp *qp = ibv_create_qp_ex(pd->context, &extended);
+    init->cap = extended.cap;
+    return qp;
+}
+
 static void open_here(void *argument)
 {
     struct opening *call = argument;
@@ -50,7 +68,7 @@ static void open_here(void *argument)
         .cap = {sends, receives, sges, sges, options->max_inline},
         .sq_sig_all = options->signal_all,
     };
-    struct ibv_qp *qp = own(ibv_create_qp(pd, &init));
+    struct ibv_qp *qp = own(create_qp(pd, &init, options));
 
     call->endpoint = (struct endpoint){.type = init.qp_type,
                                        .pd = pd,
@@ -98,7 +116,8 @@ void aim(struct endpoint *from, const struct endpoint *to)
 int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
     bool connected = type != IBV_QPT_UD;
-    bool reliable = type == IBV_QPT_RC;
+    bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
+    bool requests = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
     switch (state) {
     case IBV_QPS_INIT:
         return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
@@ -106,12 +125,10 @@ int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
     case IBV_QPS_RTR:
         return IBV_QP_STATE |
                (connected ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN : 0) |
-               (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+               (responds ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
     case IBV_QPS_RTS:
-        return IBV_QP_STATE | IBV_QP_SQ_PSN |
-               (reliable
-                    ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT
-                    : 0);
+        return IBV_QP_STATE | IBV_QP_SQ_PSN | (requests || responds ? IBV_QP_TIMEOUT : 0) |
+               (requests ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY : 0);
     default:
         return IBV_QP_STATE;
     }

@@ -14,6 +14,8 @@ struct endpoint_options {
     struct ibv_pd *pd;
     struct ibv_cq *send_cq, *recv_cq; /* Two new ones that cannot overflow. */
     struct ibv_srq *srq;
+    struct ibv_xrcd *xrcd; /* For an XRC receive QP. */
+    uint64_t operations;   /* IBV_QP_EX_WITH_* flags, for the ibv_wr_* calls. */
     uint32_t send_depth, receive_depth, max_sge, max_inline;
     bool signal_all;
     size_t buffer_size, buffer_skew;
@@ -39,6 +41,8 @@ struct endpoint {
     /* Where a UD QP sends, together with attr.dest_qp_num. */
     struct ibv_ah *ah;
     uint32_t remote_qkey;
+
+    uint32_t remote_srqn; /* Where an XRC send QP sends. */
 };
 
 /* The QP is in RESET. For example: endpoint_open(peer, .type = IBV_QPT_UC, .send_depth = 4). */

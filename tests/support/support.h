@@ -24,6 +24,7 @@
 #pragma once
 
 #include "support/buffer.h"
+#include "support/builder.h"
 #include "support/device.h"
 #include "support/endpoint.h"
 #include "support/harness.h"

@@ -20,6 +20,7 @@ struct ibv_send_wr request_wr(const struct endpoint *endpoint, struct request *r
         .opcode = request->opcode,
         .send_flags = request->flags | (request->unsignalled ? 0 : IBV_SEND_SIGNALED),
         .imm_data = request->immediate,
+        .qp_type.xrc.remote_srqn = endpoint->remote_srqn,
     };
     if (endpoint->type == IBV_QPT_UD) {
         wr.wr.ud.ah = endpoint->ah;
@@ -176,6 +177,13 @@ struct ibv_wc expect_completion(const struct endpoint *endpoint, struct ibv_cq *
                   wc.wr_id, wc.qp_num, ibv_wc_status_str(wc.status), id, endpoint->qp_num,
                   ibv_wc_status_str(status));
     return wc;
+}
+
+void expect_outcome(const struct endpoint *endpoint, enum ibv_wc_status status,
+                    struct request request)
+{
+    post_request(endpoint, request);
+    expect_completion(endpoint, endpoint->send_cq, request.id, status);
 }
 
 void(expect_silence)(const struct endpoint *endpoint)

@@ -53,7 +53,7 @@ struct request {
     struct remote remote;
     unsigned flags; /* Besides IBV_SEND_SIGNALED. */
     bool unsignalled;
-    uint32_t immediate;
+    uint32_t immediate; /* Or the key to invalidate. */
     uint64_t compare_add, swap;
 };
 
@@ -102,6 +102,17 @@ struct ibv_wc expect_completion(const struct endpoint *endpoint, struct ibv_cq *
     HERE(expect_completion(endpoint, (endpoint)->send_cq, id, status))
 #define expect_receive(endpoint, id, status) \
     HERE(expect_completion(endpoint, (endpoint)->recv_cq, id, status))
+
+/* Posts one request, and waits for it to end with that status. */
+void expect_outcome(const struct endpoint *endpoint, enum ibv_wc_status status,
+                    struct request request);
+#define expect_request(endpoint, status, ...) \
+    HERE(expect_outcome(endpoint, status, (struct request){__VA_ARGS__}))
+#define expect_write(endpoint, sge, target, status)                               \
+    expect_request(endpoint, status, .opcode = IBV_WR_RDMA_WRITE, .local = (sge), \
+                   .remote = (target))
+#define expect_read(endpoint, sge, source, status) \
+    expect_request(endpoint, status, .opcode = IBV_WR_RDMA_READ, .local = (sge), .remote = (source))
 
 /* Neither of the endpoint's CQs yields anything for a while. */
 void expect_silence(const struct endpoint *endpoint);

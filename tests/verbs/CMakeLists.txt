@@ -1,2 +1,18 @@
 include(../support/DeviceTests.cmake)
-nonic_device_tests(WIRE LIBRARIES test_process THREADS threads_test)
+nonic_device_tests(WIRE LIBRARIES test_process THREADS threads_test builder_test resize_test window_test)
+
+# A program built with headers newer than ours, which have FLUSH and ATOMIC WRITE.
+if(NONIC_CONDA_PREFIX)
+  add_executable(verbs_newer_headers_test flush_test.c)
+  target_compile_definitions(verbs_newer_headers_test PRIVATE WITH_NEWER_HEADERS)
+  target_include_directories(verbs_newer_headers_test SYSTEM PRIVATE ${NONIC_CONDA_PREFIX}/include)
+  target_link_libraries(verbs_newer_headers_test PRIVATE test_support)
+  string(MD5 fabric "${PROJECT_BINARY_DIR}/verbs/newer_headers_test")
+  add_test(NAME verbs/newer_headers_test
+           COMMAND ${PROJECT_BINARY_DIR}/nonic run --fabric test-${fabric} --
+                   $<TARGET_FILE:verbs_newer_headers_test>)
+else()
+  add_test(NAME verbs/newer_headers_test COMMAND sh -c "echo 'skipped: no conda prefix'; exit 77")
+endif()
+set_tests_properties(verbs/newer_headers_test PROPERTIES LABELS behaviour TIMEOUT 120
+                     ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0 SKIP_RETURN_CODE 77)

@@ -53,9 +53,10 @@ static void expect_both_noticed(const struct buffer *stale)
 {
     assert_int_not_equal(unmaps_seen, 0);
     unmaps_seen = 0;
+    write_to(stale, 3, IBV_WC_REM_ACCESS_ERR);
+    reconnect_pair(&owner, &remote);
     struct buffer fresh = buffer_register(NULL, NULL, watched, SIZE, FULL_ACCESS);
     write_to(&fresh, 2, IBV_WC_SUCCESS);
-    write_to(stale, 3, IBV_WC_REM_ACCESS_ERR);
     destroy(NULL, stale->mr);
     expect_pattern(&fresh, 0, SIZE, 2);
     destroy(NULL, fresh.mr);

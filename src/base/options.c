@@ -59,6 +59,20 @@ static bool parse_path(const char *value, struct options *options)
     return options->always_wire || strcmp(value, "auto") == 0;
 }
 
+static bool parse_check(const char *value, struct options *options)
+{
+    bool is_on = strcmp(value, "on") == 0 || strcmp(value, "1") == 0;
+    options->check = is_on ? CHECK_ON : strcmp(value, "strict") == 0 ? CHECK_STRICT : CHECK_OFF;
+    return options->check || strcmp(value, "off") == 0 || strcmp(value, "0") == 0;
+}
+
+enum check_level options_check_level(void)
+{
+    const char *value = getenv("NONIC_CHECK");
+    struct options options;
+    return value && parse_check(value, &options) ? options.check : CHECK_OFF;
+}
+
 const struct option_spec option_specs[] = {
     {
         .flag = "--net",
@@ -103,6 +117,16 @@ const struct option_spec option_specs[] = {
         .help = "The fastest way into another process's memory that may be used.",
         .expected = "mapped, cross or relay",
         .parse = parse_memory,
+    },
+    {
+        .flag = "--check",
+        .variable = "NONIC_CHECK",
+        .value_name = "on|strict|off",
+        .default_value = "off",
+        .implied_value = "on",
+        .help = "Explain failures and report misuse. With strict, misuse fails the program.",
+        .expected = "on, strict or off",
+        .parse = parse_check,
     },
     {0},
 };

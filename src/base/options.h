@@ -12,13 +12,20 @@ enum memory_way {
     WAY_RELAY,
 };
 
+enum check_level {
+    CHECK_OFF,
+    CHECK_ON,
+    CHECK_STRICT,
+};
+
 #define FABRIC_NAME_MAX 48
 
 struct options {
     char fabric[FABRIC_NAME_MAX + 1];
     enum memory_way memory; /* The best way that may be used. */
+    enum check_level check;
     bool under_valgrind;
-    char net[IF_NAMESIZE];  /* Empty if no other host may be reached. */
+    char net[IF_NAMESIZE]; /* Empty if no other host may be reached. */
     uint16_t port;
     bool always_wire; /* Traffic within the host travels as packets too. */
 };
@@ -27,12 +34,16 @@ struct options {
  * names it, if a variable has a bad value. */
 const struct options *options_get(void);
 
+/* That one setting, without a message if it is bad. */
+enum check_level options_check_level(void);
+
 /* One setting. The command's flags, its help and the variables all come from these. */
 struct option_spec {
     const char *flag;     /* With its dashes. */
     const char *variable; /* Empty counts as unset. */
     const char *value_name;
     const char *default_value; /* NULL leaves the setting zero. */
+    const char *implied_value; /* If set, the flag stands alone or takes its value after "=". */
     const char *help;
     const char *expected; /* Completes "expected ..." in the message about a bad value. */
     bool (*parse)(const char *value, struct options *options);

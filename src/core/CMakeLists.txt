@@ -1,1 +1,3 @@
 nonic_layer(core USES net base memory shm roce)
+file(GLOB explain CONFIGURE_DEPENDS explain/*.c)
+target_sources(nonic_core PRIVATE ${explain})

@@ -1,5 +1,6 @@
 #include "core/address.h"
 
+#include "base/check.h"
 #include "base/gid_table.h"
 #include "base/options.h"
 #include "base/profile.h"
@@ -13,16 +14,24 @@ int address_from_vector(const struct ibv_ah_attr *vector, struct address *addres
     struct gid_entry source;
     struct in6_addr destination;
     memcpy(&destination, &vector->grh.dgid, sizeof(destination));
-    if (!vector->is_global || vector->port_num != DEVICE_PORT ||
-        IN6_IS_ADDR_UNSPECIFIED(&destination))
+    if (!vector->is_global)
+        return because(EINVAL,
+                       "is_global is 0, but RoCE needs a GID; set it to 1 and fill in grh.dgid");
+    if (check_range("the address's port_num", vector->port_num, DEVICE_PORT, DEVICE_PORT))
         return EINVAL;
+    if (IN6_IS_ADDR_UNSPECIFIED(&destination))
+        return because(EINVAL, "grh.dgid is zero; use the GID that the peer's ibv_query_gid gives");
     if (!gid_table_get(vector->grh.sgid_index, &source)) {
         gid_table_refresh();
         if (!gid_table_get(vector->grh.sgid_index, &source))
-            return EINVAL;
+            return because(EINVAL,
+                           "the GID table has nothing at sgid_index %u; index 0 always works",
+                           vector->grh.sgid_index);
     }
     if (IN6_IS_ADDR_V4MAPPED(&source.address) != IN6_IS_ADDR_V4MAPPED(&destination))
-        return EINVAL;
+        return because(EINVAL,
+                       "one of grh.dgid and the GID at sgid_index %u is IPv4, and the other IPv6",
+                       vector->grh.sgid_index);
     *address = (struct address){
         .route.source = source.address,
         .route.destination = destination,

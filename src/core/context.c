@@ -2,9 +2,11 @@
 
 #include "base/direct_io.h"
 #include "core/events.h"
+#include "core/explain/misuse.h"
 #include "core/port_events.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 
 int context_open(struct context *context)
@@ -23,6 +25,8 @@ int context_open(struct context *context)
     list_init(&context->events);
     context->verbs.context.async_fd = fd;
     port_events_add(context);
+    if (checking)
+        misuse_watch_context(context);
     __atomic_store_n(&context->epoch, process_epoch, __ATOMIC_RELEASE);
     return 0;
 }
@@ -52,6 +56,7 @@ static void unregister_and_release(struct object *object)
     pthread_mutex_lock(&object->context->lock);
     list_remove(&object->link);
     pthread_mutex_unlock(&object->context->lock);
+    free(object->origin);
     object->release(object);
 }
 
@@ -69,6 +74,8 @@ void context_close(struct context *context)
 {
     if (!is_inherited(context)) {
         port_events_remove(context);
+        if (checking)
+            misuse_close_context(context);
         context->closing = true;
         for (struct object *object = NULL; (object = youngest_unused(context));)
             unregister_and_release(object);
@@ -78,12 +85,15 @@ void context_close(struct context *context)
     direct_close(context->verbs.context.async_fd);
 }
 
-void object_register(struct object *object, struct ibv_context *context,
+void object_register(struct object *object, struct ibv_context *context, const char *name,
                      void (*release)(struct object *object))
 {
     object->epoch = process_epoch;
     object->context = context_of(context);
+    object->name = name;
     object->release = release;
+    if (checking && (object->origin = malloc(sizeof(*object->origin))))
+        trace_take(object->origin);
     pthread_mutex_lock(&object->context->lock);
     list_append(&object->context->objects, &object->link);
     pthread_mutex_unlock(&object->context->lock);
@@ -94,7 +104,9 @@ int object_destroy(struct object *object)
     if (object_is_inherited(object))
         return 0;
     if (atomic_load(&object->users))
-        return EBUSY;
+        return because(EBUSY,
+                       "it is %s that other objects still use (%u uses); destroy those first",
+                       object->name, atomic_load(&object->users));
     unregister_and_release(object);
     return 0;
 }

@@ -12,7 +12,8 @@ struct context {
     pthread_cond_t acknowledged;
     struct list objects; /* Oldest first. */
     struct list events;
-    struct list link; /* Belongs to core/port_events.c. */
+    struct list link;    /* Belongs to core/port_events.c. */
+    struct list watched; /* See core/explain/misuse.h. */
     uint32_t epoch;
     bool closing;
     /* Newer headers add operations in front, and look for them only if `sz` says so. */
@@ -30,6 +31,9 @@ struct object {
     uint32_t epoch;
     _Atomic uint32_t users; /* Other objects that need this one. */
     int64_t unacknowledged; /* Events handed to the program. */
+    const char *name;       /* Such as "a QP". */
+    struct trace *origin;   /* Under --check. */
+    bool is_internal;       /* The program did not ask for it. */
     struct context *context;
     struct list link;
     void (*release)(struct object *object); /* Undoes and frees it. */
@@ -48,7 +52,7 @@ int context_adopt(struct context *context);
 /* Releases the objects that the program left, as the kernel would. */
 void context_close(struct context *context);
 
-void object_register(struct object *object, struct ibv_context *context,
+void object_register(struct object *object, struct ibv_context *context, const char *name,
                      void (*release)(struct object *object));
 
 /* EBUSY while it has users. An inherited object is the parent's, and is left alone. */

@@ -1,5 +1,7 @@
 #include "core/cq.h"
 
+#include "base/check.h"
+#include "base/log.h"
 #include "core/channel.h"
 #include "core/cq_audit.h"
 #include "core/cq_sources.h"
@@ -66,7 +68,7 @@ int cq_resize(struct cq *cq, uint32_t entries)
     cq_unlock(cq);
     pd_free(memory, RESOURCE_CQ);
     cq_add_demand(cq, 0);
-    return fits ? 0 : EINVAL;
+    return fits ? 0 : because(EINVAL, "more than %u completions are waiting; poll first", entries);
 }
 
 int cq_init(struct cq *cq, uint32_t entries, struct channel *channel, bool keeps_times)
@@ -104,6 +106,10 @@ COLD void cq_overflow(struct cq *cq)
 {
     if (cq->ignores_overflow)
         return;
+    if (!cq->overflowed && checking)
+        log_message("CQ %u has overflowed its %u entries and loses all further completions; poll "
+                    "sooner, or raise cqe",
+                    cq->index, cq->mask);
     if (!cq->overflowed)
         async_event_raise(&cq->object, &cq->ibv, IBV_EVENT_CQ_ERR);
     cq->overflowed = true;

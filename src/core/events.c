@@ -1,5 +1,7 @@
 #include "core/events.h"
 
+#include "base/check.h"
+#include "base/clock.h"
 #include "base/direct_io.h"
 #include "base/log.h"
 #include "base/profile.h"
@@ -102,6 +104,23 @@ void object_acknowledge(struct object *object, unsigned count)
     pthread_mutex_unlock(&context->lock);
 }
 
+/* Another thread may be just about to acknowledge. The caller holds the context's lock. */
+static void report_if_stuck(struct object *object)
+{
+    struct context *context = object->context;
+    struct timespec deadline = clock_timespec(clock_now() + SECOND / 2);
+    while (object->unacknowledged > 0 &&
+           pthread_cond_clockwait(&context->acknowledged, &context->lock, CLOCK_MONOTONIC,
+                                  &deadline) == 0)
+        continue;
+    if (object->unacknowledged > 0)
+        report_misuse(
+            NULL,
+            "destroying %s is blocked on %d unacknowledged events; call ibv_ack_cq_events "
+            "or ibv_ack_async_event for each one taken",
+            object->name, (int)object->unacknowledged);
+}
+
 void object_retire_events(struct object *object)
 {
     struct context *context = object->context;
@@ -109,6 +128,8 @@ void object_retire_events(struct object *object)
     int cancellation = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     pthread_mutex_lock(&context->lock);
+    if (checking && !context->closing)
+        report_if_stuck(object);
     while (object->unacknowledged > 0 && !context->closing)
         pthread_cond_wait(&context->acknowledged, &context->lock);
     pthread_mutex_unlock(&context->lock);

@@ -55,6 +55,8 @@ static ALWAYS_INLINE void complete(struct receive_queue *queue, const struct rec
         *cq_time_of(receiver->source->cq, completion) = queue->ring.arrivals[slot].time;
     completion->wc = arrival_completion(facts, queue->wr_ids[slot], receiver->qpn);
     completion->retired = NULL;
+    if (unlikely(completion->wc.status != IBV_WC_SUCCESS))
+        completion->wc.vendor_err = explain_receive(queue, slot, &completion->wc);
 }
 
 /* NULL if the arrival is for no QP that uses this queue now. */

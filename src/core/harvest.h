@@ -54,7 +54,7 @@ static ALWAYS_INLINE int harvest_directly(struct receive_queue *queue, int count
     int taken = 0;
     for (; taken < count && head != queue->posted && ring_has_arrival(ring, head); head++) {
         const struct arrival_facts *facts = &ring_arrival(ring, head)->facts;
-        if (unlikely(facts->flags))
+        if (unlikely(facts->flags || facts->outcome))
             break;
         wcs[taken++] =
             arrival_completion(facts, queue->wr_ids[head & ring->mask], queue->receiver->qpn);

@@ -11,6 +11,8 @@
 #include "shm/guard.h"
 #include "shm/heap.h"
 
+#include <stdlib.h>
+
 static uint32_t next_incarnation(void)
 {
     static _Atomic uint32_t last;
@@ -123,7 +125,7 @@ static void flush_sends(struct qp *qp)
     sends->runnable = sends->posted;
     for (const struct ibv_send_wr *wr = NULL; (wr = send_queue_next(sends));) {
         sends->finished++;
-        qp_report_request(qp, wr, IBV_WC_WR_FLUSH_ERR, 0);
+        qp_report_request(qp, wr, IBV_WC_WR_FLUSH_ERR, 0, CAUSE_FLUSHED);
     }
 }
 
@@ -166,6 +168,8 @@ static void begin_error(struct qp *qp, enum outcome fault)
         qp_raise(qp, IBV_EVENT_QP_REQ_ERR);
     else if (fault == OUTCOME_OPERATION_FAILED)
         qp_raise(qp, IBV_EVENT_QP_FATAL);
+    if (checking && (fault == OUTCOME_ACCESS_ERROR || fault == OUTCOME_INVALID_REQUEST))
+        explain_broken_responder(qp, fault);
 }
 
 void qp_enter_error(struct qp *qp, enum outcome fault)
@@ -190,6 +194,7 @@ void qp_notice_fault(struct qp *qp)
 
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
 {
+    enum cause cause = explain_request(qp, wr, status);
     /* An unreliable QP goes on receiving. */
     bool breaks_qp = qp_is_reliable(qp) || load_acquire(&qp->shared->gate) != qp->gate;
     if (breaks_qp)
@@ -197,7 +202,7 @@ void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_st
     else
         qp->state = IBV_QPS_SQE;
     qp->sends.finished++;
-    qp_report_request(qp, wr, status, 0);
+    qp_report_request(qp, wr, status, 0, cause);
     flush_sends(qp);
     if (breaks_qp)
         flush_receives(qp);
@@ -233,6 +238,8 @@ bool qp_advance(struct qp *qp)
     bool has_more = false;
     while (qp->state == IBV_QPS_RTS && sends->runnable != sends->posted) {
         if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits & OP_IS_LOCAL)) {
+            if (unlikely(checking) && !qp_is_reliable(qp))
+                explain_drop(qp, send_queue_slot(sends, sends->runnable));
             sends->runnable++;
             has_more = true;
         } else if (sends->finished == sends->runnable) {
@@ -274,16 +281,30 @@ static void on_timer(struct timer *timer)
     spin_unlock(&qp->lock);
 }
 
+/* As an adapter would, so that a buffer which is touched too early shows. */
+static void run_path_later(struct qp *qp)
+{
+    qp_ask_for_poll(qp);
+    service_arm(&qp->timer, clock_now() + MILLISECOND);
+}
+
 static NOINLINE int post_to_queue(struct qp *qp, struct ibv_send_wr *wr,
                                   struct ibv_send_wr **bad_wr)
 {
     qp_notice_fault(qp);
     int error = qp->state < IBV_QPS_RTS ? EINVAL : 0;
-    for (; wr && !error && !(error = send_queue_check(&qp->sends, wr)); wr = wr->next)
+    for (; wr && !error && !(error = send_queue_check(&qp->sends, wr)); wr = wr->next) {
         send_queue_store(&qp->sends, wr);
-    if (error)
+        if (qp->notes)
+            misuse_note_post(qp, qp->sends.posted - 1);
+    }
+    if (error) {
         *bad_wr = wr;
-    if (qp->state == IBV_QPS_RTS)
+        explain_refused_send(qp, wr, error);
+    }
+    if (qp->state == IBV_QPS_RTS && qp->notes)
+        run_path_later(qp);
+    else if (qp->state == IBV_QPS_RTS)
         run_path(qp);
     else if (qp->state > IBV_QPS_SQD)
         flush_sends(qp);
@@ -293,8 +314,8 @@ static NOINLINE int post_to_queue(struct qp *qp, struct ibv_send_wr *wr,
 static ALWAYS_INLINE int post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
     if (likely(qp->state == IBV_QPS_RTS && qp->sends.posted == qp->sends.finished &&
-               load_relaxed(&qp->shared->gate) == qp->gate && qp->path->run_at_once))
-        wr = qp->path->run_at_once(qp, wr);
+               load_relaxed(&qp->shared->gate) == qp->gate && qp->run_at_once))
+        wr = qp->run_at_once(qp, wr);
     return wr ? post_to_queue(qp, wr, bad_wr) : 0;
 }
 
@@ -310,7 +331,8 @@ int qp_post_all(struct qp *qp, struct ibv_send_wr *wr, uint32_t count)
 {
     struct ibv_send_wr *bad_wr = NULL;
     spin_lock(&qp->lock);
-    int error = count > send_queue_room(&qp->sends) ? ENOMEM : post(qp, wr, &bad_wr);
+    int error = count > send_queue_room(&qp->sends) ? explain_refused_send(qp, wr, ENOMEM)
+                                                    : post(qp, wr, &bad_wr);
     spin_unlock(&qp->lock);
     return error;
 }
@@ -405,6 +427,7 @@ static void release_queues(struct qp *qp)
     if (has_own_receives(qp))
         receive_queue_release(qp->receives);
     send_queue_release(&qp->sends);
+    free(qp->notes);
 }
 
 int qp_init(struct qp *qp, const struct ibv_qp_cap *capacity, bool signal_all)
@@ -420,7 +443,9 @@ int qp_init(struct qp *qp, const struct ibv_qp_cap *capacity, bool signal_all)
     else if (receive_queue_init(&qp->own_receives, capacity->max_recv_wr, capacity->max_recv_sge,
                                 qp->pd, qp->ibv.qp_type == IBV_QPT_UD))
         qp->receives = &qp->own_receives;
-    int error = qp->receives ? join(qp) : ENOMEM;
+    if (checking)
+        qp->notes = malloc(((size_t)qp->sends.mask + 1) * sizeof(*qp->notes));
+    int error = qp->receives && (qp->notes || !checking) ? join(qp) : ENOMEM;
     if (error)
         release_queues(qp);
     return error;

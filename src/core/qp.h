@@ -1,6 +1,8 @@
 /* Queue pairs: their life, their requests' completions, and the error state. */
 #pragma once
 
+#include "core/explain/explain.h"
+#include "core/explain/misuse.h"
 #include "core/gate.h"
 #include "core/path.h"
 #include "core/receive_queue.h"
@@ -37,14 +39,18 @@ struct qp {
     struct send_queue sends;
     const struct qp_path *path;
     void *path_state;
+    struct ibv_send_wr *(*run_at_once)(struct qp *qp, struct ibv_send_wr *wr); /* If we may. */
+    struct post_note *notes;                                                   /* Under --check. */
 
     void *wire; /* The wire path's state, which may be there beside the other's. */
     struct ibv_qp_attr attributes;
     struct address address;
-    bool flush_pending; /* A visitor was still there when the QP entered the error state. */
-    bool established;   /* IBV_EVENT_COMM_EST has been raised. */
-    bool abandoned;     /* An evicted visitor may still write to `shared`. */
-    bool has_claim;     /* See core/responder.h. */
+    bool flush_pending;      /* A visitor was still there when the QP entered the error state. */
+    bool established;        /* IBV_EVENT_COMM_EST has been raised. */
+    bool abandoned;          /* An evicted visitor may still write to `shared`. */
+    bool has_changed_buffer; /* Has been reported, like `last_drop`. */
+    enum cause last_drop;
+    bool has_claim; /* See core/responder.h. */
     uint32_t claim;
     struct multicast_progress multicast;
 
@@ -99,7 +105,8 @@ bool qp_advance(struct qp *qp);
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status);
 
 static ALWAYS_INLINE void qp_report_request(struct qp *qp, const struct ibv_send_wr *wr,
-                                            enum ibv_wc_status status, uint32_t length)
+                                            enum ibv_wc_status status, uint32_t length,
+                                            enum cause cause)
 {
     cq_lock(qp->send_cq);
     struct completion *completion = cq_append_news(qp->send_cq, status);
@@ -108,6 +115,7 @@ static ALWAYS_INLINE void qp_report_request(struct qp *qp, const struct ibv_send
             .wc.wr_id = wr->wr_id,
             .wc.status = status,
             .wc.opcode = opcode_table[wr->opcode].send_completion,
+            .wc.vendor_err = cause,
             .wc.byte_len = length,
             .wc.qp_num = qp->ibv.qp_num,
             .retired = &qp->sends.retired,
@@ -125,9 +133,11 @@ static ALWAYS_INLINE bool qp_signals(const struct qp *qp, const struct ibv_send_
 static ALWAYS_INLINE void qp_finish_request(struct qp *qp, const struct ibv_send_wr *wr,
                                             uint32_t length)
 {
+    if (unlikely(qp->notes))
+        misuse_check_buffers(qp, qp->sends.finished);
     qp->sends.finished++;
     if (qp_signals(qp, wr))
-        qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+        qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);
 }
 
 /* For the oldest request. */

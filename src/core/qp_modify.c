@@ -2,24 +2,56 @@
 
 #include "base/gid_table.h"
 #include "core/access.h"
+#include "rules/names.h"
 #include "rules/timing.h"
 #include "rules/transition.h"
 
-static bool values_are_valid(const struct qp *qp, const struct ibv_qp_attr *new, unsigned mask)
+static int check_values(const struct qp *qp, const struct ibv_qp_attr *new, unsigned mask)
 {
     const unsigned access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS |
                             IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
                             IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
-    return !(mask & IBV_QP_CUR_STATE && new->cur_qp_state != qp->state) &&
-           !(mask & IBV_QP_PORT && new->port_num != DEVICE_PORT) &&
-           !(mask & IBV_QP_PKEY_INDEX && new->pkey_index != 0) &&
-           !(mask & IBV_QP_ACCESS_FLAGS && new->qp_access_flags & ~access) &&
-           !(mask & IBV_QP_PATH_MTU &&
-             (new->path_mtu < IBV_MTU_256 || new->path_mtu > IBV_MTU_4096)) &&
-           !(mask & IBV_QP_DEST_QPN && new->dest_qp_num >> QPN_BITS) &&
-           !(mask & IBV_QP_TIMEOUT && new->timeout > 31) &&
-           !(mask & IBV_QP_MAX_QP_RD_ATOMIC && new->max_rd_atomic > MAX_RD_ATOMIC) &&
-           !(mask & IBV_QP_MAX_DEST_RD_ATOMIC && new->max_dest_rd_atomic > MAX_RD_ATOMIC);
+    const struct {
+        unsigned flag;
+        const char *field;
+        unsigned value, least, most;
+    } ranges[] = {
+        {IBV_QP_CUR_STATE, "cur_qp_state", new->cur_qp_state, qp->state, qp->state},
+        {IBV_QP_PORT, "port_num", new->port_num, DEVICE_PORT, DEVICE_PORT},
+        {IBV_QP_PKEY_INDEX, "pkey_index", new->pkey_index, 0, 0},
+        {IBV_QP_PATH_MTU, "path_mtu (an enum ibv_mtu)", new->path_mtu, IBV_MTU_256, IBV_MTU_4096},
+        {IBV_QP_DEST_QPN, "dest_qp_num", new->dest_qp_num, 0, PSN_MASK},
+        {IBV_QP_TIMEOUT, "timeout", new->timeout, 0, 31},
+        {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", new->max_rd_atomic, 0, MAX_RD_ATOMIC},
+        {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", new->max_dest_rd_atomic, 0,
+         MAX_RD_ATOMIC},
+    };
+    int error = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(ranges) && !error; i++)
+        if (mask & ranges[i].flag)
+            error = check_range(ranges[i].field, ranges[i].value, ranges[i].least, ranges[i].most);
+    if (!error && mask & IBV_QP_ACCESS_FLAGS && new->qp_access_flags & ~access)
+        error = because(EINVAL, "qp_access_flags has the unknown bits %#x",
+                        new->qp_access_flags & ~access);
+    return error;
+}
+
+static int check_move(const struct qp *qp, enum ibv_qp_state to, unsigned mask)
+{
+    enum ibv_qp_type type = qp->ibv.qp_type;
+    struct attribute_masks masks;
+    if (!transition_masks(type, qp->state, to, &masks))
+        return because(EINVAL, "QP %#x cannot move from %s to %s; the way is RESET, INIT, RTR, RTS",
+                       qp->ibv.qp_num, qp_state_name(qp->state), qp_state_name(to));
+    unsigned missing = masks.required & ~(mask | ignored_attributes(type));
+    unsigned illegal = mask & ~(masks.required | masks.optional | IBV_QP_STATE);
+    if (!(missing | illegal))
+        return 0;
+    return because(EINVAL, "IBV_QP_%s is %s the move of %s QP %#x from %s to %s; %s the mask",
+                   qp_attribute_name(missing ? missing : illegal),
+                   missing ? "missing for" : "illegal in", qp_type_name(type), qp->ibv.qp_num,
+                   qp_state_name(qp->state), qp_state_name(to),
+                   missing ? "set it, and add it to" : "take it out of");
 }
 
 /* An adapter keeps the bits that its fields have room for. */
@@ -53,8 +85,10 @@ static int open_path(struct qp *qp, const struct qp_path *path)
     if (is_datagram)
         qp->attributes.path_mtu = mtu_of_bytes(qp->longest_message);
     int error = path->open(qp);
-    if (!error)
+    if (!error) {
         qp->path = path;
+        qp->run_at_once = checking ? NULL : path->run_at_once;
+    }
     return error;
 }
 
@@ -93,9 +127,9 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attributes->qp_state : from;
     if (mask & IBV_QP_RATE_LIMIT)
         return EOPNOTSUPP;
-    if (!transition_is_allowed(qp->ibv.qp_type, from, to, mask) ||
-        !values_are_valid(qp, attributes, mask))
-        return EINVAL;
+    int error = check_move(qp, to, mask);
+    if (error || (error = check_values(qp, attributes, mask)))
+        return error;
     if (mask & IBV_QP_ALT_PATH ||
         (mask & IBV_QP_PATH_MIG_STATE && attributes->path_mig_state != IBV_MIG_MIGRATED))
         return EOPNOTSUPP;
@@ -109,13 +143,13 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     }
 
     struct address address = qp->address;
-    int error = mask & IBV_QP_AV ? address_from_vector(&attributes->ah_attr, &address) : 0;
+    error = mask & IBV_QP_AV ? address_from_vector(&attributes->ah_attr, &address) : 0;
     if (error)
         return error;
     if (address.is_multicast)
         return EINVAL;
     if (qp->path && address.is_local != qp->address.is_local)
-        return EINVAL; /* A connection cannot change its path. */
+        return because(EINVAL, "a connection cannot move between this host and another");
     struct ibv_qp_attr before = qp->attributes;
     merge(&qp->attributes, attributes, mask);
     qp->address = address;
@@ -125,7 +159,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
         return error;
     }
     if (!qp_publish(qp, to))
-        return EINVAL;
+        return because(EINVAL, "QP %#x has just entered the error state", qp->ibv.qp_num);
     after_move(qp, from, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attributes->en_sqd_async_notify);
     return 0;
 }

@@ -117,3 +117,24 @@ void qp_table_try_serving_mail(void)
     ready_set_drain(&home.header->qp_mail, attend, NULL);
     pthread_mutex_unlock(&qps.lock);
 }
+
+/* The caller may be an allocator's munmap, under any of our locks. */
+void qp_table_try_each(void (*visit)(struct qp *qp, void *argument), void *argument)
+{
+    uint64_t deadline = clock_now() + 50 * MILLISECOND;
+    for (unsigned round = 0; pthread_mutex_trylock(&qps.lock) != 0; back_off(&round))
+        if (clock_now() > deadline)
+            return;
+    struct qp_entry *entry = NULL;
+    for (uint32_t index = 0; (entry = entry_at(index)); index++) {
+        bool is_locked = false;
+        for (unsigned round = 0;
+             entry->qp && !(is_locked = spin_try_lock(&entry->qp->lock)) && clock_now() < deadline;)
+            back_off(&round);
+        if (is_locked) {
+            visit(entry->qp, argument);
+            spin_unlock(&entry->qp->lock);
+        }
+    }
+    pthread_mutex_unlock(&qps.lock);
+}

@@ -22,6 +22,9 @@ const struct receiver *qp_table_receiver(uint32_t index);
 /* Finds a QP by its number and takes its lock. NULL if there is none. */
 struct qp *qp_table_lock_qp(uint32_t qpn);
 
+/* Calls `visit` under the lock of each QP, but passes over what stays locked. */
+void qp_table_try_each(void (*visit)(struct qp *qp, void *argument), void *argument);
+
 void qp_table_serve_mail(void);
 void qp_table_try_serving_mail(void);
 

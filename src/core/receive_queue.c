@@ -1,7 +1,9 @@
 #include "core/receive_queue.h"
 
+#include "base/check.h"
 #include "core/harvest.h"
 #include "core/region.h"
+#include "rules/cause.h"
 #include "shm/heap.h"
 
 #include <errno.h>
@@ -137,15 +139,21 @@ static void complete_flushed(const struct receive_queue *queue, uint64_t wr_id)
         *completion = (struct completion){.wc = {.wr_id = wr_id,
                                                  .status = IBV_WC_WR_FLUSH_ERR,
                                                  .opcode = IBV_WC_RECV,
+                                                 .vendor_err = CAUSE_FLUSHED,
                                                  .qp_num = receiver->qpn}};
 }
 
 static ALWAYS_INLINE int post_one(struct receive_queue *queue, const struct ibv_recv_wr *wr)
 {
-    if (unlikely((unsigned)wr->num_sge > queue->ring.max_sge || queue->mode == QUEUE_CLOSED))
-        return EINVAL;
+    if (unlikely((unsigned)wr->num_sge > queue->ring.max_sge))
+        return because(EINVAL, "num_sge is %d, but the queue allows %u", wr->num_sge,
+                       queue->ring.max_sge);
+    if (unlikely(queue->mode == QUEUE_CLOSED))
+        return because(EINVAL, "the QP is in RESET, or of an XRC type; move it to INIT first");
     if (unlikely(queue->outstanding >= queue->depth))
-        return ENOMEM;
+        return because(
+            ENOMEM, "the receive queue is full with its %u receives; poll first, or make it deeper",
+            queue->depth);
     if (unlikely(queue->mode == QUEUE_FLUSHING)) {
         complete_flushed(queue, wr->wr_id);
         return 0;

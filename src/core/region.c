@@ -1,5 +1,6 @@
 #include "core/region.h"
 
+#include "base/check.h"
 #include "base/random.h"
 #include "core/access.h"
 #include "core/cq_table.h"
@@ -76,10 +77,12 @@ int region_check_memory(const struct region_facts *wanted)
     uint64_t end = wanted->address + wanted->length;
     int protection = wanted->flags & IBV_ACCESS_LOCAL_WRITE ? PROT_READ | PROT_WRITE : PROT_READ;
     if (!(wanted->flags & IBV_ACCESS_ON_DEMAND) && !memory_allows(wanted->address, end, protection))
-        return EFAULT;
+        return because(EFAULT, "part of [%p, +%zu) is not mapped, or is not %s",
+                       pointer_from(wanted->address), (size_t)wanted->length,
+                       protection & PROT_WRITE ? "writable" : "readable");
     /* Nothing else could be made durable. */
     if (wanted->flags & NEWER_ACCESS_FLUSH_PERSISTENT && !memory_is_a_file(wanted->address, end))
-        return EINVAL;
+        return because(EINVAL, "IBV_ACCESS_FLUSH_PERSISTENT needs a shared mapping of a file");
     return 0;
 }
 

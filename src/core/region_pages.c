@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/explain/misuse.h"
 #include "core/region_index.h"
 #include "memory/extent.h"
 #include "shm/guard.h"
@@ -236,6 +237,7 @@ bool region_pages_withdraw(struct region *region)
 {
     lock();
     region->withdrawn = true;
+    store_relaxed(&region->shared->former_key, region->last_key);
     region_publish(region);
     unlock();
     struct key_drain key = {
@@ -276,6 +278,8 @@ void region_pages_will_change(uint64_t start, uint64_t end, enum page_change cha
     /* Moved pages may reach beyond the region that keeps them there. */
     if (holds_lock || !(regions_overlap(start, end) || extents_overlap(start, end)))
         return;
+    if (checking && change == PAGES_UNMAPPED)
+        misuse_check_outstanding(0, start, end);
     lock();
     uint32_t unsettled = stop_deferring(start, end);
     unlock();

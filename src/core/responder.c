@@ -3,23 +3,32 @@
 #include "memory/mappings.h"
 #include "rules/request.h"
 
+/* A requester on this host finds the cause for itself. */
+static COLD enum outcome refuse(const struct qp *qp, enum outcome outcome, unsigned access,
+                                uint32_t rkey, uint64_t iova, uint64_t length)
+{
+    if (checking && !qp->address.is_local && qp->ibv.qp_type != QPT_XRC_DOOR)
+        explain_refusal(qp, access, rkey, iova, length);
+    return outcome;
+}
+
 enum outcome responder_map(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                            uint64_t length, void **bytes)
 {
     *bytes = NULL;
     if (!request_is_allowed(qp_remote_access(qp), access, false, iova))
-        return OUTCOME_INVALID_REQUEST;
+        return refuse(qp, OUTCOME_INVALID_REQUEST, access, rkey, iova, length);
     if (!length)
         return OUTCOME_DONE;
     *bytes = region_map(rkey, qp->pd, qp->ibv.qp_num, access, iova, length);
-    return *bytes ? OUTCOME_DONE : OUTCOME_ACCESS_ERROR;
+    return *bytes ? OUTCOME_DONE : refuse(qp, OUTCOME_ACCESS_ERROR, access, rkey, iova, length);
 }
 
 static enum outcome map_word(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                              void **word)
 {
     if (!request_is_allowed(qp_remote_access(qp), access, true, iova))
-        return OUTCOME_INVALID_REQUEST;
+        return refuse(qp, OUTCOME_INVALID_REQUEST, access, rkey, iova, ATOMIC_SIZE);
     enum outcome outcome = responder_map(qp, access, rkey, iova, ATOMIC_SIZE, word);
     if (outcome != OUTCOME_DONE)
         return outcome;

@@ -1,5 +1,6 @@
 #include "core/srq_resize.h"
 
+#include "base/check.h"
 #include "base/clock.h"
 #include "core/access.h"
 #include "core/cq_sources.h"
@@ -126,7 +127,8 @@ int srq_resize(struct receive_queue *queue, uint32_t depth)
                     : 0;
     spin_lock(queue->lock);
     if (!error && queue->outstanding > depth)
-        error = EINVAL;
+        error = because(EINVAL, "%u receives are posted, which is more than max_wr",
+                        queue->outstanding);
     int64_t growth = error ? 0 : (int64_t)depth - queue->depth;
     queue->depth = error ? queue->depth : depth;
     spin_unlock(queue->lock);

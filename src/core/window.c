@@ -1,6 +1,7 @@
 #include "core/window.h"
 
 #include "core/access.h"
+#include "rules/request.h"
 
 /* The rest of a key is the device's. */
 #define KEY_TAG 0xffU
@@ -57,9 +58,7 @@ static struct window *find(const struct qp *qp, uint32_t key)
 static bool may_bind_to(const struct region *parent, const struct qp *qp,
                         const struct ibv_mw_bind_info *info)
 {
-    const unsigned writing = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-    unsigned needed =
-        IBV_ACCESS_MW_BIND | (info->mw_access_flags & writing ? IBV_ACCESS_LOCAL_WRITE : 0);
+    unsigned needed = bind_needs(info->mw_access_flags);
     return parent && region_allows(&parent->facts, qp->pd, 0, needed, info->addr, info->length);
 }
 

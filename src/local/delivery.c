@@ -33,7 +33,11 @@ enum verdict delivery_not_ready(struct attempt *attempt, uint32_t position)
     _Atomic uint32_t *gave_up_at = &target->ring.shared->gave_up_at;
     if (attempt->is_last_try)
         store_relaxed(gave_up_at, position);
-    return load_relaxed(gave_up_at) == position ? VERDICT_DONE : VERDICT_NOT_READY;
+    if (load_relaxed(gave_up_at) != position)
+        return VERDICT_NOT_READY;
+    if (checking)
+        explain_drop_for_no_receive(attempt->qp, attempt->wr);
+    return VERDICT_DONE;
 }
 
 void delivery_abandon(struct target *target, uint32_t position)

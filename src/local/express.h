@@ -77,7 +77,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct ta
             express_count(qp, target, uncounted);
             uncounted = 0;
             target_tell_news(target);
-            qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+            qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);
         }
     }
     express_count(qp, target, uncounted);
@@ -129,7 +129,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct tar
         express_count(qp, target, 1);
         if (qp_signals(qp, wr)) {
             target_tell_news(target);
-            qp_report_request(qp, wr, IBV_WC_SUCCESS, length);
+            qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);
         }
     }
     return wr;

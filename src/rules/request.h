@@ -13,6 +13,13 @@ static ALWAYS_INLINE bool request_is_allowed(unsigned granted, unsigned needed, 
     return (granted & needed) == needed && (!is_one_word || iova % ATOMIC_SIZE == 0);
 }
 
+/* What a region must allow for a window with these flags to be bound to it. */
+static inline unsigned bind_needs(unsigned window_access)
+{
+    const unsigned writing = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    return IBV_ACCESS_MW_BIND | (window_access & writing ? IBV_ACCESS_LOCAL_WRITE : 0);
+}
+
 /* A flush's placement types and selectivity level, as the FETH header holds them. */
 static inline uint32_t flush_header(unsigned types, unsigned level)
 {

@@ -77,13 +77,3 @@ static inline unsigned ignored_attributes(enum ibv_qp_type type)
     return type == IBV_QPT_XRC_RECV ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY
                                     : 0;
 }
-
-/* `mask` has no ignored attributes. */
-static inline bool transition_is_allowed(enum ibv_qp_type type, enum ibv_qp_state from,
-                                         enum ibv_qp_state to, unsigned mask)
-{
-    struct attribute_masks masks;
-    return transition_masks(type, from, to, &masks) &&
-           !(masks.required & ~(mask | ignored_attributes(type))) &&
-           !(mask & ~(masks.required | masks.optional | IBV_QP_STATE));
-}

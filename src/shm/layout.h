@@ -93,6 +93,7 @@ struct shared_region {
     _Atomic uint32_t version;
     /* Visitors: one more than the index of the CQ that holds payloads for it, or MANY_CQS. */
     _Atomic uint32_t deferred_into;
+    _Atomic uint32_t former_key; /* The owner, for explanations: the last that it withdrew. */
     _Atomic uint64_t facts[sizeof(struct region_facts) / sizeof(uint64_t)];
 } CACHE_ALIGNED;
 

@@ -60,10 +60,15 @@ static pid_t lock_holder(int fd)
     return syscall(SYS_fcntl, fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
+pid_t peer_process_id(const struct peer *peer)
+{
+    return peer->is_self ? getpid() : lock_holder(peer->segment.fd);
+}
+
 /* The id is 0 if the peer is outside our PID namespace, or we may not read its memory. */
 static pid_t confirmed_pid(const struct peer *peer)
 {
-    pid_t pid = peer->is_self ? getpid() : lock_holder(peer->segment.fd);
+    pid_t pid = peer_process_id(peer);
     uint64_t identity = 0;
     struct iovec ours = {&identity, sizeof(identity)};
     struct iovec theirs = {pointer_from(peer->segment.header->identity_address), sizeof(identity)};

@@ -44,6 +44,9 @@ struct peer *peer_get(uint32_t block);
 struct peer *peer_hold(struct peer *peer); /* One more use of a peer that is in use. */
 void peer_put(struct peer *peer);
 
+/* As our PID namespace knows it, or 0. */
+pid_t peer_process_id(const struct peer *peer);
+
 /* Whether no thread is left of the process that had a row of our segment, or that made a claim in
  * it with a segment_tag. */
 bool visitor_is_gone(uint32_t row);

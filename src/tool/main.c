@@ -40,7 +40,8 @@ static int print_help(void)
          "ping, bench and io have more options, such as --serve; see 'nonic ping --help'.\n\n"
          "Options, each of which is also a variable:");
     for (const struct option_spec *spec = option_specs; spec->flag; spec++) {
-        printf("  %s %s  (%s", spec->flag, spec->value_name, spec->variable);
+        printf(spec->implied_value ? "  %s[=%s]  (%s" : "  %s %s  (%s", spec->flag,
+               spec->value_name, spec->variable);
         if (spec->default_value)
             printf(", by default '%s'", spec->default_value);
         printf(")\n      %s\n", spec->help);
@@ -77,11 +78,13 @@ static char **take_option(char **words)
         log_message("unknown option '%s'; see 'nonic --help'", word);
         return NULL;
     }
-    if (!word[length] && (!*words || strncmp(*words, "--", 2) == 0)) {
+    if (!word[length] && !spec->implied_value && (!*words || strncmp(*words, "--", 2) == 0)) {
         log_message("%s needs a value: %s", spec->flag, spec->expected);
         return NULL;
     }
-    const char *value = word[length] ? word + length + 1 : *words++;
+    const char *value = word[length] ? word + length + 1 : spec->implied_value;
+    if (!value)
+        value = *words++;
     struct options checked;
     if (!option_apply(spec, spec->flag, value, &checked))
         return NULL;

@@ -33,7 +33,7 @@ NONIC_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr 
         release(&ah->object);
         return fail_null(ENOMEM);
     }
-    object_register(&ah->object, pd->context, release);
+    object_register(&ah->object, pd->context, "an address handle", release);
     return &ah->ibv;
 }
 

@@ -41,11 +41,11 @@ static int check_addresses(const struct builder *builder)
 {
     for (const struct ibv_send_wr *wr = builder->head.next; wr; wr = wr->next)
         if (!wr->wr.ud.ah)
-            return EINVAL;
+            return because(EINVAL, "a request lacks its ibv_wr_set_ud_addr");
     return 0;
 }
 
-static int complete(struct ibv_qp_ex *extended)
+static int verbs_wr_complete(struct ibv_qp_ex *extended)
 {
     struct qp *qp = qp_behind(extended);
     struct builder *builder = qp->builder;
@@ -56,7 +56,7 @@ static int complete(struct ibv_qp_ex *extended)
     if (likely(!error && builder->count))
         error = qp_post_all(qp, builder->head.next, builder->count);
     spin_unlock(&builder->lock);
-    return error;
+    return with_errno(error);
 }
 
 /* After an error the list is lost, and what follows is built where it does no harm. */
@@ -65,7 +65,12 @@ static ALWAYS_INLINE struct ibv_send_wr *begin(struct ibv_qp_ex *extended, unsig
     const struct qp *qp = qp_behind(extended);
     struct builder *builder = qp->builder;
     if (unlikely(builder->count == qp->sends.depth || !(builder->opcodes >> opcode & 1))) {
-        builder->error = builder->count == qp->sends.depth ? ENOMEM : EOPNOTSUPP;
+        builder->error =
+            builder->count == qp->sends.depth
+                ? because(ENOMEM, "the list is longer than max_send_wr, which is %u",
+                          qp->sends.depth)
+                : because(EOPNOTSUPP, "the QP was created without opcode %u in its send_ops_flags",
+                          opcode);
         return builder->current = &builder->head;
     }
     struct ibv_send_wr *wr = (void *)(builder->slots + (size_t)builder->count++ * builder->stride);
@@ -110,7 +115,7 @@ static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address,
 static void set_sge_list(struct ibv_qp_ex *extended, size_t count, const struct ibv_sge *sges)
 {
     const struct qp *qp = qp_behind(extended);
-    if (count > qp->sends.max_sge) {
+    if (check_range("the number of buffers", count, 0, qp->sends.max_sge)) {
         refuse(extended, EINVAL);
         return;
     }
@@ -130,7 +135,9 @@ static void set_inline_data_list(struct ibv_qp_ex *extended, size_t count,
     for (const struct ibv_data_buf *buffer = buffers; buffer < buffers + count; buffer++) {
         if (buffer->length > qp->sends.max_inline - length ||
             !(opcode_table[wr->opcode].traits & OP_CARRIES_DATA)) {
-            refuse(extended, EINVAL);
+            refuse(extended,
+                   because(EINVAL, "only sends and writes can be inline, and max_inline_data is %u",
+                           qp->sends.max_inline));
             return;
         }
         if (buffer->length)
@@ -281,7 +288,7 @@ static void fill_operations(union newer_qp_ex *extended)
 {
     struct ibv_qp_ex *base = &extended->base;
     base->wr_start = start;
-    base->wr_complete = complete;
+    base->wr_complete = verbs_wr_complete;
     base->wr_abort = abort_list;
     base->wr_set_sge = set_sge;
     base->wr_set_sge_list = set_sge_list;

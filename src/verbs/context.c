@@ -11,8 +11,10 @@
 void *object_allocate(struct ibv_context *context, size_t size)
 {
     int error = context_adopt(context_of(context));
-    if (error)
-        return fail_null(error);
+    if (error) {
+        errno = error;
+        return NULL;
+    }
     size = align_up(size, CACHE_LINE);
     void *object = aligned_alloc(CACHE_LINE, size);
     return object ? memset(object, 0, size) : NULL;

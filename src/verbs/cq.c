@@ -28,7 +28,7 @@ NONIC_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context
         return fail_null(error);
     }
     channel->ibv.context = context;
-    object_register(&channel->object, context, release_channel);
+    object_register(&channel->object, context, "a completion channel", release_channel);
     return &channel->ibv;
 }
 
@@ -53,7 +53,8 @@ static int check(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
         IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     if (wanted->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIME_FLAGS) || flags & ~known_flags)
         return EOPNOTSUPP;
-    if (wanted->cqe < 1 || wanted->cqe > MAX_CQE || wanted->comp_vector >= COMPLETION_VECTORS ||
+    if (check_range("cqe", wanted->cqe, 1, MAX_CQE) ||
+        check_range("comp_vector", wanted->comp_vector, 0, COMPLETION_VECTORS - 1) ||
         wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
         (wanted->channel && !object_belongs_to(&channel_of(wanted->channel)->object, context)))
         return EINVAL;
@@ -64,8 +65,7 @@ static int check(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     return 0;
 }
 
-struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context,
-                                     struct ibv_cq_init_attr_ex *wanted)
+static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *wanted)
 {
     uint32_t flags = wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? wanted->flags : 0;
     int error = check(context, wanted, flags);
@@ -88,8 +88,14 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context,
     cq_cursor_init(&cq->extended);
     if (cq->parent_domain)
         object_use(&cq->parent_domain->object);
-    object_register(&cq->object, context, release_cq);
+    object_register(&cq->object, context, "a CQ", release_cq);
     return &cq->extended;
+}
+
+struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context,
+                                     struct ibv_cq_init_attr_ex *wanted)
+{
+    return create_cq(context, wanted);
 }
 
 NONIC_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries,
@@ -98,12 +104,13 @@ NONIC_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entri
 {
     struct ibv_cq_init_attr_ex wanted = {(uint32_t)entries, cq_context, channel, (uint32_t)vector,
                                          .comp_mask = 0};
-    return ibv_cq_ex_to_cq(verbs_create_cq_ex(context, &wanted));
+    return ibv_cq_ex_to_cq(create_cq(context, &wanted));
 }
 
 NONIC_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
 {
-    if (entries < 1 || (unsigned)entries > MAX_CQE || object_is_inherited(&cq_of(ibv)->object))
+    if (check_range("cqe", (unsigned)entries, 1, MAX_CQE) ||
+        object_is_inherited(&cq_of(ibv)->object))
         return with_errno(EINVAL);
     return with_errno(cq_resize(cq_of(ibv), (uint32_t)entries));
 }
@@ -142,6 +149,8 @@ NONIC_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **
                                   void **cq_context)
 {
     struct channel *channel = channel_of(ibv);
+    if (checking && !object_is_inherited(&channel->object))
+        qp_table_poll_mail(); /* The work that was put off need not wait for its timer. */
     struct cq *cq =
         object_is_inherited(&channel->object) ? fail_null(EINVAL) : channel_take_event(channel);
     if (!cq)

@@ -5,6 +5,7 @@
 #include "rules/timing.h"
 #include "verbs/device.h"
 #include "verbs/newer_abi.h"
+#include "verbs/objects.h"
 
 #include <endian.h>
 #include <string.h>
@@ -21,11 +22,7 @@ static void copy_sized(void *to, size_t to_size, const void *from, size_t from_s
 }
 
 /* Calls differ in how they report an error, so each does it both ways. */
-static int fail(int error, int result)
-{
-    errno = error;
-    return result;
-}
+#define fail(error, result) (with_errno(error), result)
 
 NONIC_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
 {

@@ -16,30 +16,31 @@ static struct dm *dm_of(struct ibv_dm *ibv)
     return container_of(ibv, struct dm, ibv);
 }
 
-static char *range_of(struct ibv_dm *ibv, uint64_t offset, size_t length)
+static int check_copy(const struct dm *dm, uint64_t offset, size_t length)
 {
-    struct dm *dm = dm_of(ibv);
-    if ((offset | length) % COPY_ALIGNMENT || object_is_inherited(&dm->object))
-        return fail_null(EINVAL);
-    return range_holds(0, dm->length, offset, length) ? dm->bytes + offset : fail_null(EFAULT);
-}
-
-static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
-{
-    char *to = range_of(ibv, offset, length);
-    if (!to)
-        return errno;
-    memcpy(to, from, length);
+    if (object_is_inherited(&dm->object))
+        return EINVAL;
+    if ((offset | length) % COPY_ALIGNMENT)
+        return because(EINVAL, "the offset and the length must be multiples of %u", COPY_ALIGNMENT);
+    if (!range_holds(0, dm->length, offset, length))
+        return because(EFAULT, "the range ends beyond the %zu bytes allocated", dm->length);
     return 0;
 }
 
-static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t length)
+static int memcpy_to_dm(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
 {
-    const char *from = range_of(ibv, offset, length);
-    if (!from)
-        return errno;
-    memcpy(to, from, length);
-    return 0;
+    int error = check_copy(dm_of(ibv), offset, length);
+    if (!error)
+        memcpy(dm_of(ibv)->bytes + offset, from, length);
+    return with_errno(error);
+}
+
+static int memcpy_from_dm(void *to, struct ibv_dm *ibv, uint64_t offset, size_t length)
+{
+    int error = check_copy(dm_of(ibv), offset, length);
+    if (!error)
+        memcpy(to, dm_of(ibv)->bytes + offset, length);
+    return with_errno(error);
 }
 
 static void release(struct object *object)
@@ -67,10 +68,10 @@ struct ibv_dm *verbs_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_a
         release(&dm->object);
         return fail_null(ENOMEM);
     }
-    dm->ibv = (struct ibv_dm){context, copy_to, copy_from, IBV_DM_MASK_HANDLE,
+    dm->ibv = (struct ibv_dm){context, memcpy_to_dm, memcpy_from_dm, IBV_DM_MASK_HANDLE,
                               atomic_fetch_add(&last_handle, 1) + 1};
     dm->object.kind = OBJECT_DM;
-    object_register(&dm->object, context, release);
+    object_register(&dm->object, context, "device memory", release);
     return &dm->ibv;
 }
 
@@ -86,7 +87,7 @@ struct ibv_mr *verbs_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t o
     if (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND ||
         !range_holds(0, dm->length, offset, length) || object_is_inherited(&dm->object))
         return fail_null(EINVAL);
-    struct mr *mr = mr_register(pd, dm->bytes + offset, length, 0, access);
+    struct mr *mr = verbs_reg_mr(pd, dm->bytes + offset, length, 0, access);
     if (!mr)
         return NULL;
     mr->ibv.addr = NULL;

@@ -123,13 +123,13 @@ static struct object *find(struct ibv_context *ibv, enum object_kind kind, uint3
             found = object;
     }
     pthread_mutex_unlock(&context->lock);
-    return found ? found : fail_null(ENOENT);
+    return found;
 }
 
 NONIC_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
 {
     struct object *object = find(context, OBJECT_PD, handle);
-    return object ? &container_of(object, struct pd, object)->ibv : NULL;
+    return object ? &container_of(object, struct pd, object)->ibv : fail_null(ENOENT);
 }
 
 NONIC_EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
@@ -140,7 +140,7 @@ NONIC_EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 NONIC_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle)
 {
     struct object *object = find(context, OBJECT_DM, handle);
-    return object ? &container_of(object, struct dm, object)->ibv : NULL;
+    return object ? &container_of(object, struct dm, object)->ibv : fail_null(ENOENT);
 }
 
 NONIC_EXPORT void ibv_unimport_dm(struct ibv_dm *dm)

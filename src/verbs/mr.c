@@ -1,6 +1,7 @@
 /* Memory regions. */
 #include "verbs/mr.h"
 
+#include "core/explain/misuse.h"
 #include "core/null_memory.h"
 #include "memory/mappings.h"
 
@@ -10,10 +11,32 @@
     (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | FLUSH_ACCESS | IBV_ACCESS_ZERO_BASED | \
      IBV_ACCESS_HUGETLB | IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND)
 
+/* What an adapter would pin. */
+static void count_locked(const struct region_facts *facts, int sign)
+{
+    if (checking &&
+        !(__atomic_load_n(&facts->flags, __ATOMIC_RELAXED) & (IBV_ACCESS_ON_DEMAND | REGION_NULL)))
+        misuse_count_locked(facts->address, facts->length, sign);
+}
+
+static void bind_mr(struct mr *mr, const struct region_facts *wanted)
+{
+    region_bind(mr->region, wanted);
+    count_locked(wanted, 1);
+}
+
+static void unbind_mr(struct mr *mr)
+{
+    if (checking && !mr->object.context->closing)
+        misuse_check_outstanding(mr->ibv.lkey, 0, 0);
+    count_locked(&mr->region->facts, -1);
+    region_unbind(mr->region);
+}
+
 static void release(struct object *object)
 {
     struct mr *mr = container_of(object, struct mr, object);
-    region_unbind(mr->region);
+    unbind_mr(mr);
     region_destroy(mr->region);
     if (mr->memory)
         object_unuse(mr->memory);
@@ -29,17 +52,19 @@ static bool is_whole_address_space(const struct region_facts *wanted)
 
 static int check(const struct region_facts *wanted)
 {
-    if (wanted->flags & ~KNOWN_ACCESS ||
-        (wanted->flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
-         !(wanted->flags & IBV_ACCESS_LOCAL_WRITE)))
+    if (wanted->flags & ~KNOWN_ACCESS)
+        return because(EINVAL, "access has the unknown bits %#x", wanted->flags & ~KNOWN_ACCESS);
+    if (wanted->flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
+        !(wanted->flags & IBV_ACCESS_LOCAL_WRITE))
+        return because(EINVAL, "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too");
+    if (!is_whole_address_space(wanted) && check_range("length", wanted->length, 0, MAX_MR_SIZE))
         return EINVAL;
-    if ((wanted->length > MAX_MR_SIZE && !is_whole_address_space(wanted)) ||
-        wanted->address + wanted->length < wanted->address ||
+    if (wanted->address + wanted->length < wanted->address ||
         wanted->iova + wanted->length - 1 < wanted->iova)
-        return EINVAL;
+        return because(EINVAL, "the range wraps around the end of the address space");
     /* An adapter translates whole pages. */
     if (!(wanted->flags & IBV_ACCESS_ZERO_BASED) && (wanted->iova ^ wanted->address) % page_size())
-        return EINVAL;
+        return because(EINVAL, "the iova and the address must be equally far into their pages");
     return region_check_memory(wanted);
 }
 
@@ -51,20 +76,21 @@ static struct mr *create(struct ibv_pd *pd, const struct region_facts *wanted)
     mr->region = region_create();
     if (!mr->region) {
         free(mr);
-        return fail_null(ENOMEM);
+        verb_result("reg_mr", ENOMEM);
+        return NULL;
     }
     uint32_t key = mr->region->last_key;
     mr->ibv = (struct ibv_mr){pd->context, pd, pointer_from(wanted->address), wanted->length, key,
                               key,         key};
     mr->region->owner = &mr->object;
-    region_bind(mr->region, wanted);
+    bind_mr(mr, wanted);
     object_use(&pd_of(pd)->object);
-    object_register(&mr->object, pd->context, release);
+    object_register(&mr->object, pd->context, "a region", release);
     return mr;
 }
 
-struct mr *mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-                       unsigned access)
+struct mr *verbs_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+                        unsigned access)
 {
     struct region_facts wanted = {
         .pd = pd->handle,
@@ -81,7 +107,7 @@ NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, s
                                              uint64_t iova, unsigned access)
 {
     /* Only a region of device memory may be empty. */
-    struct mr *mr = length ? mr_register(pd, address, length, iova, access) : fail_null(EINVAL);
+    struct mr *mr = length ? verbs_reg_mr(pd, address, length, iova, access) : fail_null(EINVAL);
     return mr ? &mr->ibv : NULL;
 }
 
@@ -159,8 +185,8 @@ NONIC_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, 
     if (with_errno(wanted.length ? check(&wanted) : EINVAL))
         return IBV_REREG_MR_ERR_INPUT;
 
-    region_unbind(mr->region);
-    region_bind(mr->region, &wanted);
+    unbind_mr(mr);
+    bind_mr(mr, &wanted);
     object_use(&pd_of(pd)->object);
     object_unuse(&pd_of(ibv->pd)->object);
     ibv->pd = pd;

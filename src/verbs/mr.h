@@ -18,5 +18,5 @@ static inline struct mr *mr_of(struct ibv_mr *ibv)
 }
 
 /* As ibv_reg_mr_iova2. */
-struct mr *mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-                       unsigned access);
+struct mr *verbs_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+                        unsigned access);

@@ -144,7 +144,7 @@ static int attach(struct qp *qp, struct group *group)
     group->count++;
     attachment_count++;
     object_use(&qp->object);
-    object_register(&attachment->object, qp->ibv.context, release);
+    object_register(&attachment->object, qp->ibv.context, "a multicast attachment", release);
     return 0;
 }
 

@@ -26,7 +26,7 @@ struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
         return fail_null(error);
     }
     object_use(&pd_of(pd)->object);
-    object_register(&window->object, pd->context, release);
+    object_register(&window->object, pd->context, "a memory window", release);
     return &window->ibv;
 }
 
@@ -47,5 +47,5 @@ int verbs_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind
     int error = verbs_post_send(qp, &wr, &bad_wr);
     if (!error)
         mw->rkey = wr.bind_mw.rkey;
-    return with_errno(error);
+    return error;
 }

@@ -2,23 +2,25 @@
  * point to, which the inline functions of verbs.h call. */
 #pragma once
 
+#include "base/check.h"
 #include "core/pd.h"
 
 #include <errno.h>
 
-static inline void *fail_null(int error)
+static inline int verb_result(const char *verb, int error)
 {
-    errno = error;
-    return NULL;
-}
-
-/* For the calls that return an errno value. Many programs read errno all the same. */
-static inline int with_errno(int error)
-{
-    if (error)
+    if (unlikely(error)) {
+        if (checking)
+            explain_failed_verb(verb, error);
         errno = error;
+    }
     return error;
 }
+
+/* For the calls that return an errno value. Many programs read errno all the same. Under --check
+ * both name the calling function, so use them in functions that are named after their verb. */
+#define with_errno(error) verb_result(__func__, error)
+#define fail_null(error) (with_errno(error), NULL)
 
 /* Zeroed memory for a new object of `context`, or NULL with errno. */
 void *object_allocate(struct ibv_context *context, size_t size);

@@ -34,8 +34,8 @@ static void release(struct object *object)
     free(pd);
 }
 
-static struct ibv_pd *create(struct ibv_context *context,
-                             const struct ibv_parent_domain_init_attr *parent)
+static struct ibv_pd *alloc_pd(struct ibv_context *context,
+                               const struct ibv_parent_domain_init_attr *parent)
 {
     struct pd *pd = object_allocate(context, sizeof(*pd));
     if (!pd)
@@ -49,13 +49,13 @@ static struct ibv_pd *create(struct ibv_context *context,
     pd->ibv.context = context;
     pd->ibv.handle = parent->pd ? parent->pd->handle : atomic_fetch_add(&last_handle, 1) + 1;
     pd->object.kind = parent->pd ? OBJECT_OTHER : OBJECT_PD;
-    object_register(&pd->object, context, release);
+    object_register(&pd->object, context, "a PD", release);
     return &pd->ibv;
 }
 
 NONIC_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-    return create(context, &(struct ibv_parent_domain_init_attr){0});
+    return alloc_pd(context, &(struct ibv_parent_domain_init_attr){0});
 }
 
 struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
@@ -74,7 +74,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
         !parent.pd || parent.pd->context != context ||
         (parent.td && parent.td->context != context) || !parent.alloc != !parent.free)
         return fail_null(EINVAL);
-    return create(context, &parent);
+    return alloc_pd(context, &parent);
 }
 
 NONIC_EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
@@ -93,7 +93,7 @@ struct ibv_td *verbs_alloc_td(struct ibv_context *context, struct ibv_td_init_at
     if (!td)
         return NULL;
     td->ibv.context = context;
-    object_register(&td->object, context, release_td);
+    object_register(&td->object, context, "a thread domain", release_td);
     return &td->ibv;
 }
 

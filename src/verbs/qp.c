@@ -60,9 +60,9 @@ int verbs_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_
     struct qp *qp = qp_of(ibv);
     if (unlikely(object_is_inherited(&qp->object))) {
         *bad_wr = wr;
-        return EINVAL;
+        return with_errno(EINVAL);
     }
-    return qp_post(qp, wr, bad_wr);
+    return with_errno(qp_post(qp, wr, bad_wr));
 }
 
 int verbs_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -70,7 +70,7 @@ int verbs_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_
     struct qp *qp = qp_of(ibv);
     if (unlikely(object_is_inherited(&qp->object) || ibv->srq)) {
         *bad_wr = wr;
-        return EINVAL;
+        return with_errno(ibv->srq ? because(EINVAL, "the QP uses an SRQ; post there") : EINVAL);
     }
-    return receive_queue_post(&qp->own_receives, wr, bad_wr);
+    return with_errno(receive_queue_post(&qp->own_receives, wr, bad_wr));
 }

@@ -35,21 +35,25 @@ static int check(struct ibv_context *context, const struct ibv_qp_init_attr_ex *
     enum ibv_qp_type type = wanted->qp_type;
     if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD &&
         type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV)
-        return type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL;
+        return type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER
+                   ? EOPNOTSUPP
+                   : because(EINVAL, "qp_type %d is no type of QP", type);
     if (wanted->create_flags || !builder_supports(type, wanted->send_ops_flags))
         return EOPNOTSUPP;
     if (!wanted->pd || wanted->pd->context != context || !wanted->send_cq ||
         !object_belongs_to(&cq_of(wanted->send_cq)->object, context) || !wanted->recv_cq ||
         !object_belongs_to(&cq_of(wanted->recv_cq)->object, context))
-        return EINVAL;
+        return because(EINVAL, "its PD, XRC domain or a CQ is missing, or is another context's");
     if (wanted->srq && (type == IBV_QPT_UC || srq_of(wanted->srq)->door ||
                         !object_belongs_to(&srq_of(wanted->srq)->object, context)))
-        return EINVAL;
-    if (cap->max_send_wr > MAX_QP_WR || cap->max_send_sge > MAX_SGE ||
-        cap->max_inline_data > MAX_INLINE_DATA || cap->max_recv_wr > MAX_QP_WR ||
-        cap->max_recv_sge > MAX_SGE)
-        return EINVAL;
-    return 0;
+        return because(
+            EINVAL, "only RC and UD QPs take an SRQ, which must be a plain one of their context");
+    bool is_too_large = check_range("max_send_wr", cap->max_send_wr, 0, MAX_QP_WR) ||
+                        check_range("max_recv_wr", cap->max_recv_wr, 0, MAX_QP_WR) ||
+                        check_range("max_send_sge", cap->max_send_sge, 0, MAX_SGE) ||
+                        check_range("max_recv_sge", cap->max_recv_sge, 0, MAX_SGE) ||
+                        check_range("max_inline_data", cap->max_inline_data, 0, MAX_INLINE_DATA);
+    return is_too_large ? EINVAL : 0;
 }
 
 /* Clears what the QP's type ignores, and fills in what the core needs all the same. */
@@ -79,7 +83,7 @@ static void apply_type(struct ibv_qp_init_attr_ex *wanted)
 }
 
 /* Writes the granted capacities back. */
-static struct ibv_qp *create(struct ibv_context *context, struct ibv_qp_init_attr_ex *wanted)
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *wanted)
 {
     apply_type(wanted);
     int error = check(context, wanted);
@@ -106,11 +110,15 @@ static struct ibv_qp *create(struct ibv_context *context, struct ibv_qp_init_att
     }
     qp->ibv.handle = qp->index;
     for_each_dependency(qp, object_use);
-    object_register(&qp->object, context, release);
+    object_register(&qp->object, context, "a QP", release);
     if (wanted->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
         !builder_create(qp, wanted->send_ops_flags)) {
         object_destroy(&qp->object);
         return fail_null(ENOMEM);
+    }
+    if (checking) {
+        misuse_check_capacity(cq_of(qp->ibv.send_cq));
+        misuse_check_capacity(cq_of(qp->ibv.recv_cq));
     }
     return &qp->ibv;
 }
@@ -127,7 +135,7 @@ NONIC_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_
 {
     struct ibv_qp_init_attr_ex wanted = extend(given);
     wanted.pd = pd;
-    struct ibv_qp *qp = create(pd->context, &wanted);
+    struct ibv_qp *qp = create_qp(pd->context, &wanted);
     if (qp)
         given->cap = wanted.cap;
     return qp;
@@ -147,7 +155,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
         wanted.create_flags = given->create_flags;
     if (given->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
         wanted.send_ops_flags = given->send_ops_flags;
-    struct ibv_qp *qp = create(context, &wanted);
+    struct ibv_qp *qp = create_qp(context, &wanted);
     if (qp)
         given->cap = wanted.cap;
     return qp;

@@ -57,7 +57,8 @@ static void release(struct object *object)
 NONIC_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *wanted)
 {
     struct ibv_srq_attr *size = &wanted->attr;
-    if (!size->max_wr || size->max_wr > MAX_SRQ_WR || size->max_sge > MAX_SGE)
+    if (check_range("max_wr", size->max_wr, 1, MAX_SRQ_WR) ||
+        check_range("max_sge", size->max_sge, 0, MAX_SGE))
         return fail_null(EINVAL);
     struct srq *srq = object_allocate(pd->context, sizeof(*srq));
     if (!srq)
@@ -75,7 +76,7 @@ NONIC_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_in
     srq->ibv.srq_context = wanted->srq_context;
     srq->ibv.pd = pd;
     object_use(&pd_of(pd)->object);
-    object_register(&srq->object, pd->context, release);
+    object_register(&srq->object, pd->context, "an SRQ", release);
     return &srq->ibv;
 }
 
@@ -136,7 +137,7 @@ NONIC_EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *wanted
     struct ibv_srq_attr now = attributes_of(queue);
     uint32_t depth = mask & IBV_SRQ_MAX_WR ? wanted->max_wr : now.max_wr;
     uint32_t limit = mask & IBV_SRQ_LIMIT ? wanted->srq_limit : now.srq_limit;
-    if (!depth || depth > MAX_SRQ_WR || limit > depth)
+    if (check_range("max_wr", depth, 1, MAX_SRQ_WR) || check_range("srq_limit", limit, 0, depth))
         return with_errno(EINVAL);
     int error = depth == now.max_wr ? 0 : srq_resize(queue, depth);
     if (!error && mask & IBV_SRQ_LIMIT) {
@@ -162,5 +163,5 @@ int verbs_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_
         *bad_wr = wr;
         return EINVAL;
     }
-    return receive_queue_post(&srq->queue, wr, bad_wr);
+    return with_errno(receive_queue_post(&srq->queue, wr, bad_wr));
 }

@@ -2,6 +2,7 @@
  * code would otherwise run on our objects. Each fails in the way its manual page gives. */
 #include "base/compiler.h"
 #include "verbs/newer_abi.h"
+#include "verbs/objects.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
@@ -9,7 +10,7 @@
 #define UNSUPPORTED(declaration, result) \
     NONIC_EXPORT declaration             \
     {                                    \
-        errno = EOPNOTSUPP;              \
+        with_errno(EOPNOTSUPP);          \
         return result;                   \
     }
 

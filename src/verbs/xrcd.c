@@ -3,6 +3,7 @@
 #include "base/direct_io.h"
 #include "base/options.h"
 #include "base/random.h"
+#include "core/cq.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -67,7 +68,8 @@ struct ibv_xrcd *verbs_open_xrcd(struct ibv_context *context, struct ibv_xrcd_in
         return fail_null(error);
     }
     xrcd->domain |= 1;
-    object_register(&xrcd->object, context, release);
+    pd_of(xrcd->pd)->object.is_internal = cq_of(xrcd->cq)->object.is_internal = true;
+    object_register(&xrcd->object, context, "an XRC domain", release);
     return &xrcd->ibv;
 }
 

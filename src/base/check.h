@@ -1,0 +1,33 @@
+/* --check: the reasons for failures, and reports of misuse. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Set before main, and constant. */
+extern bool checking;
+
+/* Notes why the verb that this thread is in will fail, and returns `error`. */
+int because(int error, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+
+/* 0, or EINVAL with its reason. */
+int check_range(const char *name, uint64_t value, uint64_t least, uint64_t most);
+
+/* Prints that reason, or a general one. `function` is the verb, with or without its prefix. */
+void explain_failed_verb(const char *function, int error);
+
+#define TRACE_DEPTH 16
+
+struct trace {
+    int depth;
+    void *frames[TRACE_DEPTH];
+};
+
+void trace_take(struct trace *trace);
+
+/* Reports a bug of the program, with the calls that led to `trace`, or for NULL to here. */
+void report_misuse(const struct trace *trace, const char *format, ...)
+    __attribute__((format(printf, 2, 3), cold));
+
+/* Has a function report what the program leaves undone, after its own exit handlers. */
+void check_at_exit(void (*last_check)(void));

@@ -69,7 +69,8 @@ static void a_destroy_blocked_on_an_event(void)
     struct ibv_comp_channel *channel = own(ibv_create_comp_channel(device()));
     struct ibv_cq *cq = own(ibv_create_cq(device(), 256, NULL, channel, 0));
     struct endpoint a = endpoint_open(NULL, .send_cq = cq);
-    connect_pair(&a, &a);
+    aim(&a, &a);
+    bring_up(&a, IBV_QPS_RTS);
     assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
     post(&a, .opcode = IBV_WR_RDMA_WRITE);
     assert_int_equal(ibv_get_cq_event(channel, &cq, &(void *){NULL}), 0);

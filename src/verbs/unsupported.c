@@ -14,10 +14,20 @@
         return result;                   \
     }
 
+/* librdmacm asks for these at every connection, so their refusal needs no explanation. */
+
+NONIC_EXPORT int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    return errno = EOPNOTSUPP;
+}
+
+NONIC_EXPORT int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    return errno = EOPNOTSUPP;
+}
+
 /* clang-format off */
 
-UNSUPPORTED(int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
-UNSUPPORTED(int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece), EOPNOTSUPP)
 UNSUPPORTED(int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *path,
                                             uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vlan),
             -EOPNOTSUPP)

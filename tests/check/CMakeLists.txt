@@ -2,7 +2,7 @@ include(../support/DeviceTests.cmake)
 
 add_library(test_messages STATIC messages.c)
 target_link_libraries(test_messages PUBLIC test_support)
-nonic_device_tests(WIRE LIBRARIES test_messages)
+nonic_device_tests(VARIANTS NONIC_MEMORY=mapped NONIC_MEMORY=relay WIRE LIBRARIES test_messages)
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT NONIC_CHECK=on)

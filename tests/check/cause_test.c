@@ -138,6 +138,42 @@ static void invalidating_a_region(struct peer *peer)
                    "LOCAL_INV *is not the current key of a type 2 window*");
 }
 
+static struct ibv_mw *open_window(void)
+{
+    return own(ibv_alloc_mw(default_pd(), IBV_MW_TYPE_1));
+}
+
+static void bind_window(const struct endpoint *endpoint, struct ibv_mw *window, unsigned access)
+{
+    const struct buffer *buffer = &endpoint->buffer;
+    struct ibv_mw_bind bind = {7, IBV_SEND_SIGNALED, {buffer->mr, buffer->address, 8, access}};
+    assert_int_equal(ibv_bind_mw(endpoint->qp, window, &bind), 0);
+}
+
+static void a_bind_that_its_type_forbids(void)
+{
+    struct scene scene = connected(NULL);
+    scene.a.buffer = buffer_open(NULL, NULL, PAGE, 0, IBV_ACCESS_MW_BIND);
+    struct ibv_mw *window = open_window();
+    listen_to_messages();
+    bind_window(&scene.a, window, IBV_ACCESS_ZERO_BASED);
+    struct ibv_wc wc = next_completion(NULL, scene.a.send_cq);
+    expect_message("BIND_MW wr_id 7 * MW_BIND_ERR: window *its type forbids*");
+    assert_int_equal(wc.vendor_err, 0x23);
+}
+
+static void a_window_as_a_local_key(void)
+{
+    struct scene scene = connected(NULL);
+    scene.a.buffer = buffer_open(NULL, NULL, PAGE, 0, IBV_ACCESS_MW_BIND);
+    struct ibv_mw *window = open_window();
+    bind_window(&scene.a, window, IBV_ACCESS_REMOTE_READ);
+    expect_send(&scene.a, 7, IBV_WC_SUCCESS);
+    scene.a.buffer.lkey = window->rkey;
+    expect_failure(&scene, (struct request){.opcode = IBV_WR_SEND}, IBV_WC_LOC_PROT_ERR, 0x16,
+                   "*is a memory window's rkey*");
+}
+
 static const struct request a_send = {.opcode = IBV_WR_SEND};
 
 static void no_receive(struct peer *peer)
@@ -286,6 +322,8 @@ int main(int argc, char **argv)
         PEER_TEST(a_misaligned_atomic),
         PEER_TEST(a_qp_without_the_flag),
         PEER_TEST(invalidating_a_region),
+        DEVICE_TEST(a_bind_that_its_type_forbids),
+        DEVICE_TEST(a_window_as_a_local_key),
         PEER_TEST(no_receive),
         PEER_TEST(a_short_receive),
         PEER_TEST(a_broken_receive),

@@ -8,9 +8,10 @@ function(stock_test group program)
   string(JOIN "_" name ${name} ${ARGN})
   string(REGEX REPLACE "_-+" "-" name ${name})
   foreach(setting NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay STOCK_MTU=1500
-                  STOCK_MTU=9000)
+                  STOCK_MTU=9000 NONIC_CHECK=on)
     string(REPLACE "STOCK_MTU=" "net" way ${setting})
     string(REPLACE "NONIC_MEMORY=" "" way ${way})
+    string(REPLACE "NONIC_CHECK=on" "check" way ${way})
     if(name STREQUAL "rdma_xserver-c_x" AND way MATCHES "net")
       continue() # XRC has only the local path.
     endif()

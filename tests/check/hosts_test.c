@@ -10,7 +10,8 @@ static void the_responder_tells_its_half(void)
     listen_to_messages();
     post_write(&far, 1, sge_at(&far.buffer, 0, 8), remote_at(&near.buffer, near.buffer.size - 6));
     struct ibv_wc wc = next_completion(far.owner, far.send_cq);
-    expect_message("QP 0x* refused a request of QP 0x* at " FAR_IPV4 ": * ends 2 bytes past rkey *");
+    expect_message("QP 0x* refused a request of QP 0x* at " FAR_IPV4
+                   ": * ends 2 bytes past rkey *");
     assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
     assert_int_equal(wc.vendor_err, 0x49);
 }

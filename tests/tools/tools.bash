@@ -49,6 +49,7 @@ background() {
     printf -v "$name" %s $!
 }
 
+# shellcheck disable=SC2034 # `background` sets them, for the scripts.
 server='' client=''
 
 # serve COMMAND...: starts one of our servers, and waits until it listens.

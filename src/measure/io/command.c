@@ -121,7 +121,7 @@ int io_command(char **words)
         log_message("--time_based needs --runtime");
         return STATUS_USAGE;
     }
-    return complete_plan(&plan, !line.common.host, filename)
-               ? run_workload(&plan, &line.common, filename)
-               : STATUS_USAGE;
+    if (!complete_plan(&plan, !line.common.host, filename))
+        return STATUS_USAGE;
+    return run_workload(&plan, &line.common, filename);
 }

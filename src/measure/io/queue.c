@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 #define FLUSH_LENGTH_MAX GIB
+/* Small requests of one list share a completion, which delays none by more than this much data. */
+#define BYTES_PER_SIGNAL (32 * KIB)
 
 enum {
     COMPLETION_BATCH = 64,
@@ -196,12 +198,17 @@ bool io_queue_submit(struct io_queue *queue)
     struct request_list unflushed = {0};
     struct ibv_send_wr *list = NULL;
     struct ibv_send_wr **link = &list;
-    for (uint64_t i = 0; i < queue->queued_count; i++) {
+    for (uint64_t i = 0, unsignalled = 0; i < queue->queued_count; i++) {
         struct io_request *request = queue->queued[i];
         bool needs_flush = request->is_write && plan->flush != FLUSH_NONE;
         request->work.wr_id = request->awaited = ++queue->posted;
         request->work.opcode = request->is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-        request->work.send_flags = needs_flush ? 0 : IBV_SEND_SIGNALED;
+        request->work.send_flags = 0;
+        unsignalled += plan->block_size;
+        if (!needs_flush && (unsignalled >= BYTES_PER_SIGNAL || i + 1 == queue->queued_count)) {
+            request->work.send_flags = IBV_SEND_SIGNALED;
+            unsignalled = 0;
+        }
         target_aim(queue->target, request->offset, plan->block_size, &request->work);
         append(needs_flush ? &unflushed : &queue->in_flight, request);
         *link = &request->work;

@@ -19,7 +19,7 @@ bool address_resolve(union address *address, const char *host, uint16_t port)
 {
     struct addrinfo *found = NULL;
     int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (error)
+    if (error || !found)
         return fail_because("cannot resolve '%s': %s", host, gai_strerror(error));
     const struct addrinfo *choice = found;
     while (choice && choice->ai_family != AF_INET)

@@ -23,7 +23,6 @@ struct client {
     size_t size;
     struct buffer messages, source, sink;
     struct ibv_mw *window;
-    uint32_t window_key;
 };
 
 static bool expect_go_ahead(struct client *client)
@@ -34,20 +33,23 @@ static bool expect_go_ahead(struct client *client)
 
 static bool bind_window(struct client *client, const struct buffer *buffer, unsigned access)
 {
-    client->window_key = ibv_inc_rkey(client->window_key);
+    uint32_t key = ibv_inc_rkey(client->window->rkey);
     struct ibv_send_wr request = {
         .opcode = IBV_WR_BIND_MW,
         .bind_mw = {client->window,
-                    client->window_key,
+                    key,
                     {buffer->mr, (uintptr_t)buffer->bytes, client->size, access}},
     };
-    return link_post(&client->link, &request);
+    if (!link_post(&client->link, &request))
+        return false;
+    client->window->rkey = key; /* For type 2 this is the program's task. */
+    return true;
 }
 
 static bool end_window(struct client *client)
 {
     struct ibv_send_wr request = {.opcode = IBV_WR_LOCAL_INV,
-                                  .invalidate_rkey = client->window_key};
+                                  .invalidate_rkey = client->window->rkey};
     return link_post(&client->link, &request);
 }
 
@@ -57,10 +59,12 @@ static bool check_go_ahead(const struct client *client, const struct ibv_wc *com
     bool invalidated = completion->wc_flags & IBV_WC_WITH_INV;
     if (completion->byte_len != REMOTE_BUFFER_SIZE)
         return fail_because("%s is no ping server: it sent %u bytes", peer, completion->byte_len);
-    if (client->keys.invalidate &&
-        (!invalidated || completion->invalidated_rkey != client->window_key))
+    if (client->keys.invalidate && !invalidated)
         return fail_because("%s did not invalidate key 0x%x; stock rping cannot", peer,
-                            client->window_key);
+                            client->window->rkey);
+    if (client->keys.invalidate && completion->invalidated_rkey != client->window->rkey)
+        return fail_because("%s invalidated key 0x%x in place of 0x%x", peer,
+                            completion->invalidated_rkey, client->window->rkey);
     return true;
 }
 
@@ -81,7 +85,7 @@ static bool advertise(struct client *client, const struct buffer *buffer, unsign
 {
     if (client->window && !bind_window(client, buffer, access))
         return false;
-    uint32_t key = client->window ? client->window_key : buffer->mr->rkey;
+    uint32_t key = client->window ? client->window->rkey : buffer->mr->rkey;
     put_remote_buffer(
         client->messages.bytes + ADVERTISEMENT,
         (struct remote_buffer){(uintptr_t)buffer->bytes, key, (uint32_t)client->size});
@@ -102,7 +106,7 @@ static enum ping_result exchange(struct ping_transport *transport, struct ping_r
         return PING_LOST;
     round->nanoseconds = clock_now() - start;
     if (client->window)
-        snprintf(round->remark, sizeof(round->remark), " key=0x%x", client->window_key);
+        snprintf(round->remark, sizeof(round->remark), " key=0x%x", client->window->rkey);
     return ping_compare(client->source.bytes, client->sink.bytes, client->size, round);
 }
 
@@ -126,7 +130,6 @@ static bool create_window(struct client *client)
                             link_device_name(link));
     if (!(client->window = ibv_alloc_mw(link->pd, IBV_MW_TYPE_2)))
         return fail_because("cannot allocate a memory window: %s", strerror(errno));
-    client->window_key = client->window->rkey;
     return true;
 }
 

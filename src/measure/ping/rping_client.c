@@ -56,15 +56,12 @@ static bool end_window(struct client *client)
 static bool check_go_ahead(const struct client *client, const struct ibv_wc *completion)
 {
     const char *peer = client->link.peer.text;
-    bool invalidated = completion->wc_flags & IBV_WC_WITH_INV;
     if (completion->byte_len != REMOTE_BUFFER_SIZE)
         return fail_because("%s is no ping server: it sent %u bytes", peer, completion->byte_len);
-    if (client->keys.invalidate && !invalidated)
+    /* Soft-RoCE reports the key without IBV_WC_WITH_INV. */
+    if (client->keys.invalidate && completion->invalidated_rkey != client->window->rkey)
         return fail_because("%s did not invalidate key 0x%x; stock rping cannot", peer,
                             client->window->rkey);
-    if (client->keys.invalidate && completion->invalidated_rkey != client->window->rkey)
-        return fail_because("%s invalidated key 0x%x in place of 0x%x", peer,
-                            completion->invalidated_rkey, client->window->rkey);
     return true;
 }
 

@@ -4,7 +4,7 @@ nonic_unit_tests(measure)
 foreach(tool ping bench io)
   add_test(NAME tools/${tool}_workloads
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/workloads_test ${PROJECT_BINARY_DIR} ${tool})
-  set_tests_properties(tools/${tool}_workloads PROPERTIES TIMEOUT 120 LABELS behaviour)
+  set_tests_properties(tools/${tool}_workloads PROPERTIES TIMEOUT 120 LABELS "behaviour;threads")
 endforeach()
 
 # The rest preload the library into the system's programs, which a sanitizer's runtime does not allow.

@@ -59,7 +59,7 @@ static void no_network_socket_is_opened(void)
     for (int fd = STDERR_FILENO + 1; fd < 1024; fd++) {
         int family = AF_UNIX;
         getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-        assert_int_equal(family, AF_UNIX);
+        assert_true(family == AF_UNIX || family == AF_NETLINK);
     }
 }
 

@@ -176,12 +176,13 @@ filter add dev eth0 ingress bpf da bytecode \"$program\""
     "${server_host[@]}" tc -batch - <<<"$commands" && "${client_host[@]}" tc -batch - <<<"$commands"
 }
 
-# configure_host NUMBER MTU PREFIX...
+# configure_host NUMBER MTU PREFIX...: with no link-local address, which would appear in mid-run.
 configure_host() {
     "${@:3}" ip -batch - <<END
 address add 192.0.2.$1/24 dev eth0
 address add 2001:db8::$1/64 dev eth0 nodad
 link set lo up
+link set eth0 addrgenmode none
 link set eth0 mtu $2 up
 END
 }

@@ -2,6 +2,7 @@
 
 #include "agent/member.h"
 #include "agent/requests.h"
+#include "agent/survey.h"
 #include "base/clock.h"
 
 #include <errno.h>
@@ -60,6 +61,8 @@ static void answer(struct client *client, struct request *request, int error)
     request->is_abandoned = is_abandoned(client);
     if (!error && client->member)
         error = request_serve(client->member, request);
+    else if (!error && is_survey(message))
+        error = survey_serve(request);
     else if (!error && message->kind == MESSAGE_HELLO)
         error = member_admit(client, message->token, &request->received, &client->member);
     else if (!error)

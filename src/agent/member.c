@@ -5,6 +5,7 @@
 #include "agent/door.h"
 #include "agent/peek.h"
 #include "agent/sockets.h"
+#include "agent/survey.h"
 #include "base/clock.h"
 #include "base/profile.h"
 #include "fabric/held.h"
@@ -72,6 +73,7 @@ void member_remove(struct member *member, enum message_kind notice)
     census_note(member);
     announce(member->token, notice);
     cm_service_dismiss(member);
+    survey_retire_board(member);
 
     for (uint32_t number = 0; number < member->shares.size; number++)
         close_quietly(fd_table_get(&member->shares, number));

@@ -3,6 +3,7 @@
 #include "agent/census.h"
 #include "agent/cm_service.h"
 #include "agent/sockets.h"
+#include "agent/survey.h"
 #include "fabric/held.h"
 #include "fabric/session.h"
 
@@ -24,6 +25,8 @@ static int share(struct member *member, struct request *request)
 
 static void withdraw(struct member *member, uint32_t number)
 {
+    if (number == SESSION_SHARE_BOARD)
+        survey_retire_board(member);
     close_quietly(fd_table_get(&member->shares, number));
     fd_table_set(&member->shares, number, -1);
 }

@@ -4,10 +4,12 @@
 #include "base/service.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/monitor.h"
 #include "core/port_events.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/window.h"
+#include "diag/board.h"
 #include "fabric/multicast.h"
 #include "memory/extent.h"
 #include "net/port.h"
@@ -61,19 +63,21 @@ static int start(void)
     int error = service_acquire();
     if (error)
         return error;
-    error = session_acquire();
+    error = board_acquire();
     if (!error) {
         error = port_join();
         if (!error)
             error = open_segment();
         if (error)
-            session_release();
+            board_release();
     }
-    if (error)
+    if (error) {
         service_release();
-    else
-        port_events_start();
-    return error;
+        return error;
+    }
+    port_events_start();
+    monitor_start();
+    return 0;
 }
 
 void process_before_stop(void (*function)(void))
@@ -86,13 +90,14 @@ static void stop(void)
     void (*function)(void) = load_acquire(&before_stop);
     if (function)
         function();
+    monitor_stop();
     port_events_stop();
     service_unwatch(&doorbell);
     multicast_close();
     peers_close();
     close_tables();
     home_close();
-    session_release();
+    board_release();
     service_release();
 }
 

@@ -4,6 +4,7 @@
 #include "core/cq_sources.h"
 #include "core/events.h"
 #include "core/harvest.h"
+#include "core/monitor.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/responder.h"
@@ -80,6 +81,7 @@ bool qp_publish(struct qp *qp, enum ibv_qp_state state)
     }
     qp->gate = gate;
     qp->state = state;
+    monitor_describe(qp);
     return true;
 }
 
@@ -150,6 +152,7 @@ static enum outcome shut_gate(struct qp *qp, uint64_t gate)
     enum outcome fault = found == qp->gate ? OUTCOME_DONE : gate_outcome(found);
     qp->gate = gate;
     qp->state = gate_state(gate);
+    monitor_describe(qp);
     qp->attributes.sq_draining = false;
     if (qp->path)
         qp->path->stop(qp);
@@ -195,6 +198,7 @@ void qp_notice_fault(struct qp *qp)
 void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
 {
     enum cause cause = explain_request(qp, wr, status);
+    qp->shown->counters.failed_requests++;
     /* An unreliable QP goes on receiving. */
     bool breaks_qp = qp_is_reliable(qp) || load_acquire(&qp->shared->gate) != qp->gate;
     if (breaks_qp)
@@ -411,6 +415,7 @@ static int join(struct qp *qp)
     qp->gate = gate_make(next_incarnation(), 0, IBV_QPS_RESET);
     spin_lock(qp->receives->lock);
     qp->receiver->source = source;
+    qp->receiver->datagram_bytes = &qp->shown->counters.datagram_bytes_received;
     qp->receiver->qpn = qp->ibv.qp_type == QPT_XRC_DOOR ? 0 : qp->ibv.qp_num;
     store_relaxed(&qp->shared->queue_ref, heap_ref(qp->receives->ring.shared));
     qp->receiver->incarnation = gate_incarnation(qp->gate);

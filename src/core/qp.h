@@ -7,6 +7,7 @@
 #include "core/path.h"
 #include "core/receive_queue.h"
 #include "core/send_queue.h"
+#include "diag/board_layout.h"
 #include "fabric/membership.h"
 
 /* How far a request to a multicast group has got. */
@@ -24,6 +25,7 @@ struct qp {
     struct builder *builder; /* For the ibv_wr_* calls, or NULL. */
     struct object object;
     struct shared_qp *shared;
+    struct board_qp *shown; /* To watchers. */
     struct receive_queue *receives; /* Its own, or the SRQ's. */
     struct receiver *receiver;
     struct cq *send_cq;

@@ -1,5 +1,8 @@
 #include "core/qp_table.h"
 
+#include "core/monitor.h"
+#include "diag/board.h"
+
 #include <string.h>
 
 struct qp_entry {
@@ -38,7 +41,8 @@ int qp_table_add(struct qp *qp)
     pthread_mutex_lock(&qps.lock);
     if (table_take(&qps.table, &qp->index)) {
         qp->receiver = &entry_at(qp->index)->receiver;
-        qp->shared = home_provide_qp(qp->index, &qp->ibv.qp_num);
+        qp->shown = board_provide_qp(qp->index);
+        qp->shared = qp->shown ? home_provide_qp(qp->index, &qp->ibv.qp_num) : NULL;
         if (!qp->shared)
             table_give_back(&qps.table, qp->index);
     }
@@ -55,12 +59,14 @@ static void set_entry(uint32_t index, struct qp *qp)
 
 void qp_table_show(struct qp *qp)
 {
+    monitor_begin(qp);
     set_entry(qp->index, qp);
 }
 
 void qp_table_hide(struct qp *qp)
 {
     set_entry(qp->index, NULL);
+    monitor_end(qp);
 }
 
 void qp_table_remove(struct qp *qp)
@@ -87,6 +93,17 @@ struct qp *qp_table_lock_qp(uint32_t qpn)
         spin_lock(&qp->lock);
     pthread_mutex_unlock(&qps.lock);
     return qp;
+}
+
+void qp_table_visit(void (*visit)(struct qp *qp))
+{
+    struct qp_entry *entry = NULL;
+    for (uint32_t index = 0; (entry = entry_at(index)); index++) {
+        pthread_mutex_lock(&qps.lock);
+        if (entry->qp)
+            visit(entry->qp);
+        pthread_mutex_unlock(&qps.lock);
+    }
 }
 
 static void attend(uint32_t number, void *unused)

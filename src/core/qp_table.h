@@ -25,6 +25,9 @@ struct qp *qp_table_lock_qp(uint32_t qpn);
 /* Calls `visit` under the lock of each QP, but passes over what stays locked. */
 void qp_table_try_each(void (*visit)(struct qp *qp, void *argument), void *argument);
 
+/* Keeps each QP alive for its visit, but does not take its lock. */
+void qp_table_visit(void (*visit)(struct qp *qp));
+
 void qp_table_serve_mail(void);
 void qp_table_try_serving_mail(void);
 

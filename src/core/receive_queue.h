@@ -54,6 +54,7 @@ struct receiver {
     struct source *source;
     uint32_t qpn; /* 0 for an XRC door: each arrival has its receive QP's as `source_qpn`. */
     uint32_t incarnation;
+    uint64_t *datagram_bytes; /* Its counter. */
 };
 
 struct srq {

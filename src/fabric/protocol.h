@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 /* Covers the messages, their bodies and the layout of a member's state file. */
-#define PROTOCOL_VERSION 3U
+#define PROTOCOL_VERSION 4U
 
 /* The agent inherits its listening socket under this number. */
 #define AGENT_LISTENER_FD 3
@@ -24,6 +24,10 @@ enum message_kind {
     MESSAGE_OPEN_PORT, /* Port `number` on interface `block`. The reply has a socket and a vault. */
     MESSAGE_CM,        /* This and the next have a body (see cm/commands.h), as has the reply. */
     MESSAGE_CM_DESTROY,
+
+    /* From a watcher, which says no hello; see diag/survey.h. */
+    MESSAGE_SURVEY, /* The member after `token`. The reply has its token and descriptors. */
+    MESSAGE_PORT_COUNTERS,
 
     /* From the agent, on the notice socket. */
     NOTICE_LEFT,

@@ -22,6 +22,9 @@ enum {
     SESSION_SHARE_INBOX = SESSION_SHARE_COUNT,
     SESSION_SHARE_MEMBERSHIPS, /* See fabric/membership.h for these two. */
     SESSION_SHARE_CENSUS_BELL,
+    SESSION_SHARE_BOARD, /* See diag/board_layout.h for these two, */
+    SESSION_SHARE_BOARD_BELL,
+    SESSION_SHARE_CAPTURE, /* and diag/capture.h for this. */
     SESSION_SHARE_PORT,
     SESSION_SHARE_VAULT,
     SESSION_SHARE_LIMIT,

@@ -11,6 +11,8 @@ enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome)
     if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type) &&
         !attempt_is_forwarded(attempt))
         target_report_fault(attempt->connection, outcome);
+    struct roce_counters *counters = &attempt->qp->shown->counters.roce;
+    ++*(qp_is_reliable(attempt->qp) ? &counters->error_naks_received : &counters->dropped_refused);
     attempt->status = outcome_requester_status(outcome);
     return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
 }
@@ -153,8 +155,10 @@ static enum verdict run_connected(struct attempt *attempt)
     bool names_region = traits & OP_NAMES_REGION;
     enum verdict verdict = attempt_connect(
         attempt, names_region ? request_rkey(attempt->wr) : attempt->target->region.facts.key);
-    if (verdict != VERDICT_DONE)
+    if (verdict != VERDICT_DONE) {
+        qp->shown->counters.roce.dropped_unknown_qp += !qp_is_reliable(qp);
         return qp_is_reliable(qp) ? verdict : VERDICT_DONE;
+    }
     if (!connection_allows(attempt))
         return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
     if (traits & (OP_INVALIDATES | OP_IS_FLUSH))

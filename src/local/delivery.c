@@ -35,6 +35,7 @@ enum verdict delivery_not_ready(struct attempt *attempt, uint32_t position)
         store_relaxed(gave_up_at, position);
     if (load_relaxed(gave_up_at) != position)
         return VERDICT_NOT_READY;
+    attempt->qp->shown->counters.roce.dropped_no_receive++;
     if (checking)
         explain_drop_for_no_receive(attempt->qp, attempt->wr);
     return VERDICT_DONE;

@@ -40,6 +40,7 @@ static ALWAYS_INLINE void express_count(struct qp *qp, struct target *target, ui
     send_queue_count(&qp->sends, count);
     qp->sends.finished += count;
     target->psn += count;
+    qp->shown->counters.local_requests += count;
 }
 
 /* Each returns the first request that it left. `*evicted` is set if that one may have landed. */
@@ -73,6 +74,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct ta
             break;
         }
         uncounted++;
+        qp->shown->counters.local_bytes_sent += length;
         if (qp_signals(qp, wr)) {
             express_count(qp, target, uncounted);
             uncounted = 0;
@@ -127,6 +129,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct tar
         }
         __builtin_prefetch(ring_receive(&target->ring, position + 1));
         express_count(qp, target, 1);
+        qp->shown->counters.local_bytes_sent += length;
         if (qp_signals(qp, wr)) {
             target_tell_news(target);
             qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);

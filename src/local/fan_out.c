@@ -7,10 +7,13 @@
 static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arrival_facts facts)
 {
     struct target *target = attempt->target;
-    if (!target_admits(target, attempt->qp, qpn, target->region.facts.key) ||
-        target->qkey != qp_qkey_for(attempt->qp, attempt->wr))
-        return VERDICT_DONE;
-    return delivery_run(attempt, facts);
+    if (!target_admits(target, attempt->qp, qpn, target->region.facts.key))
+        attempt->qp->shown->counters.roce.dropped_unknown_qp++;
+    else if (target->qkey != qp_qkey_for(attempt->qp, attempt->wr))
+        attempt->qp->shown->counters.roce.dropped_qkey++;
+    else
+        return delivery_run(attempt, facts);
+    return VERDICT_DONE;
 }
 
 static NOINLINE enum verdict deliver_to_group(struct attempt *attempt, struct arrival_facts facts)

@@ -1,6 +1,7 @@
 #include "local/local.h"
 
 #include "core/access.h"
+#include "core/monitor.h"
 #include "core/qp_table.h"
 #include "local/express.h"
 #include "local/relay_client.h"
@@ -76,6 +77,7 @@ static void finish(struct attempt *attempt)
 {
     if (qp_signals(attempt->qp, attempt->wr))
         target_tell_news(attempt->target);
+    monitor_count_local(attempt->qp, attempt->wr, attempt->gather.length);
     qp_finish_request(attempt->qp, attempt->wr, (uint32_t)attempt->gather.length);
 }
 
@@ -166,6 +168,8 @@ static bool wait_more(struct qp *qp, struct link *link, enum verdict verdict)
         link->wait.request = qp->sends.finished;
         link->wait.since = now;
         link->wait.asked_for_audit = false;
+        qp->shown->counters.roce.rnr_naks_received +=
+            verdict == VERDICT_NOT_READY && qp_is_reliable(qp);
     }
     uint64_t waited = now - link->wait.since;
     /* A sender that died may have claimed the last receive. */

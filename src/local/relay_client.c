@@ -1,6 +1,7 @@
 #include "local/relay_client.h"
 
 #include "base/options.h"
+#include "core/monitor.h"
 
 #include <string.h>
 
@@ -166,6 +167,7 @@ static void finish_oldest(struct relay_client *relay, struct attempt *attempt, u
     if (attempt_is_forwarded(attempt))
         return;
     attempt->connection->psn += packet_count(qp, length);
+    monitor_count_local(qp, send_queue_next(&qp->sends), length);
     qp_finish_request(qp, send_queue_next(&qp->sends), (uint32_t)length);
 }
 

@@ -1,5 +1,5 @@
 # nonic-measure: `nonic ping`, `bench` and `io`. It is an ordinary verbs program, and a program of
-# its own so that the other commands need neither librdmacm nor json-c.
+# its own so that the other commands need no librdmacm.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET json-c)
 

@@ -2,12 +2,14 @@
 
 #include "base/compiler.h"
 #include "base/gid_table.h"
+#include "diag/port_counters.h"
 #include "preload/next.h"
 #include "ucma/ucma.h"
 #include "verbs/device.h"
 
 #include <endian.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -102,6 +104,28 @@ static bool read_physical_state(unsigned index, char *text)
     return print_by_state(text, "5: LinkUp", "3: Disabled");
 }
 
+static void name_standard_counter(unsigned index, char *name)
+{
+    snprintf(name, VIEW_NAME_MAX, "%s", port_counter_name(index));
+}
+
+static void name_hardware_counter(unsigned index, char *name)
+{
+    name_standard_counter(STANDARD_COUNTER_COUNT + index, name);
+}
+
+static bool read_standard_counter(unsigned index, char *text)
+{
+    struct port_counters counters;
+    return port_counters_fetch(&counters) &&
+           snprintf(text, VIEW_TEXT_MAX, "%" PRIu64 "\n", counters.values[index]) > 0;
+}
+
+static bool read_hardware_counter(unsigned index, char *text)
+{
+    return read_standard_counter(STANDARD_COUNTER_COUNT + index, text);
+}
+
 /* Programs only check that this node is there and can be opened. */
 static int open_uverbs(int flags)
 {
@@ -144,6 +168,12 @@ static const struct entry entries[] = {
     {PORT_PATH "/sm_lid", .text = "0x0"},
     {PORT_PATH "/sm_sl", .text = "0"},
     {PORT_PATH "/state", .read = read_state},
+    {.path = PORT_PATH "/counters"},
+    {PORT_PATH "/counters/", name_standard_counter, STANDARD_COUNTER_COUNT,
+     .read = read_standard_counter},
+    {.path = PORT_PATH "/hw_counters"},
+    {PORT_PATH "/hw_counters/", name_hardware_counter, HARDWARE_COUNTER_COUNT,
+     .read = read_hardware_counter},
     {.path = PORT_PATH "/pkeys"},
     {PORT_PATH "/pkeys/0", .text = TEXT_OF(DEVICE_PKEY)},
     {.path = PORT_PATH "/gids"},

@@ -46,6 +46,14 @@ static inline void roce_output_clear(struct roce_output *output)
     output->staged = 0;
 }
 
+static inline uint64_t roce_output_size(const struct roce_output *output)
+{
+    uint64_t size = 0;
+    for (unsigned i = 0; i < output->batch_count; i++)
+        size += output->batches[i].size;
+    return size;
+}
+
 /* Appends a packet with its payload, which `payload` steps over; false if there is no room.
  * `steady` says that the payload will not change before it is sent, so it need not be copied. */
 bool roce_output_add(struct roce_output *output, const struct roce_route *route,

@@ -14,17 +14,22 @@ struct command {
     const char *operands; /* NULL if it takes none. */
     const char *help;
     int (*run)(char **operands); /* NULL for a measuring tool, which has options of its own. */
+    bool has_flags;              /* It finds options of its own among the operands. */
 };
 
 static const struct command commands[] = {
     {"run", "[--] PROGRAM [ARGUMENT...]", "Run PROGRAM, and its children, with the device.",
-     command_run},
-    {"env", NULL, "Print the same environment, for eval \"$(nonic env)\".", command_env},
+     .run = command_run},
+    {"env", NULL, "Print the same environment, for eval \"$(nonic env)\".", .run = command_env},
     {"doctor", NULL, "Say what this host allows, what is lost without the rest, and the cure.",
-     command_doctor},
-    {"ping", "[HOST]", "Check a connection, and every byte that crosses it.", NULL},
-    {"bench", "TEST [HOST]", "Measure latency or bandwidth, and where the cycles go.", NULL},
-    {"io", "[HOST]", "Run a storage workload against a server's file or memory.", NULL},
+     .run = command_doctor},
+    {"stat", "[--json] [--interval TIME] [PID...]",
+     "Show the running programs, with their QPs, regions and counters.", command_stat, true},
+    {"top", "[--interval TIME] [--count N] [PID...]", "Show the same live, the busiest first.",
+     command_top, true},
+    {"ping", "[HOST]", "Check a connection, and every byte that crosses it.", .run = NULL},
+    {"bench", "TEST [HOST]", "Measure latency or bandwidth, and where the cycles go.", .run = NULL},
+    {"io", "[HOST]", "Run a storage workload against a server's file or memory.", .run = NULL},
 };
 
 static int print_help(void)
@@ -116,7 +121,7 @@ static int run_command(const struct command *command, char **words)
 }
 
 /* Takes the device's options out from among the words, the first of which names the tool. */
-static int run_tool(char **words)
+static int run_tool(const struct command *command, char **words)
 {
     char **kept = words;
     const char *device_option = NULL;
@@ -125,6 +130,8 @@ static int run_tool(char **words)
     for (char **word = words; *word;) {
         options_ended |= strcmp(*word, "--") == 0;
         is_system |= !options_ended && strcmp(*word, "--system") == 0;
+        if (command->has_flags && is_help(*word))
+            return print_help();
         if (options_ended || !find_option(*word)) {
             *kept++ = *word++;
             continue;
@@ -138,6 +145,8 @@ static int run_tool(char **words)
         log_message("%s is for nonic's device, and does not go with --system", device_option);
         return EXIT_USAGE;
     }
+    if (command->has_flags)
+        return options_get() ? command->run(words + 1) : EXIT_USAGE;
     return is_system || options_get() ? command_measure(words, is_system) : EXIT_USAGE;
 }
 
@@ -154,8 +163,10 @@ static int dispatch(char **words)
         return EXIT_SUCCESS;
     }
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        if (strcmp(*words, commands[i].name) == 0)
-            return commands[i].run ? run_command(&commands[i], words + 1) : run_tool(words);
+        const struct command *command = &commands[i];
+        if (strcmp(*words, command->name) == 0)
+            return command->run && !command->has_flags ? run_command(command, words + 1)
+                                                       : run_tool(command, words);
     }
     log_message("unknown command '%s'; see 'nonic --help'", *words);
     return EXIT_USAGE;

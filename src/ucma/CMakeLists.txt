@@ -1,1 +1,1 @@
-nonic_layer(ucma USES cm net fabric base)
+nonic_layer(ucma USES diag cm net fabric base)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/service.h"
+#include "diag/board.h"
 #include "fabric/message.h"
 #include "fabric/session.h"
 #include "net/port.h"
@@ -92,12 +93,12 @@ static int start(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static struct watch closings = {.readable = channel_closed};
     pthread_once(&once, register_fork_handlers);
-    int error = session_acquire();
+    int error = board_acquire();
     if (error)
         return error;
     error = port_join();
     if (error) {
-        session_release();
+        board_release();
         return error;
     }
     session_set_cm_handler(notice_arrived);
@@ -106,7 +107,7 @@ static int start(void)
     error = closings.fd < 0 ? errno : service_watch(&closings);
     leave(cancel_state);
     if (error)
-        session_release();
+        board_release();
     store_release(&is_started, !error);
     return error;
 }

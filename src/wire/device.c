@@ -50,6 +50,7 @@ static void complete_request(struct roce_qp *engine, uint32_t index, enum ibv_wc
 {
     struct qp *qp = owner(engine);
     const struct ibv_send_wr *wr = send_queue_slot(&qp->sends, index);
+    qp->shown->counters.wire_requests += status == IBV_WC_SUCCESS;
     if (likely(status == IBV_WC_SUCCESS))
         qp_finish_request(qp, wr, (uint32_t)request_length(wr));
     else

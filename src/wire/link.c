@@ -44,7 +44,8 @@ static void transmit(struct link *link, uint64_t now, enum ack_policy policy)
     do {
         roce_output_clear(output);
         roce_qp_transmit(&link->engine, output, now, policy);
-        link->counters.dropped_on_send += carrier_send(output, link->engine.is_reliable);
+        link->qp->shown->counters.wire_bytes_sent += roce_output_size(output);
+        link->counters->dropped_on_send += carrier_send(output, link->engine.is_reliable);
     } while (output->full);
     link->in_engine = false;
     carrier_return_output(output);
@@ -153,11 +154,12 @@ static int open_link(struct qp *qp)
     if (!is_datagram)
         path.route = route_of(qp);
     link->qp = qp;
+    link->counters = &qp->shown->counters.roce;
     if (qp->ibv.qp_type == IBV_QPT_XRC_RECV && (error = xrc_open(link)) != 0) {
         free(link);
         return error;
     }
-    roce_qp_init(&link->engine, qp->ibv.qp_type, qp->ibv.qp_num, &link_device, &link->counters);
+    roce_qp_init(&link->engine, qp->ibv.qp_type, qp->ibv.qp_num, &link_device, link->counters);
     roce_qp_start_responder(&link->engine, &path);
     qp->wire = link;
     atomic_fetch_add(&wire_qp_count, 1);

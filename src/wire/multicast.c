@@ -58,11 +58,12 @@ void wire_multicast(struct qp *qp, const struct ibv_send_wr *wr, uint32_t psn)
     };
 
     int saved_errno = errno;
-    struct roce_counters *counters = &link_of(qp)->counters;
+    struct roce_counters *counters = link_of(qp)->counters;
     struct roce_output *output = carrier_take_output();
     if (!address.is_local) {
         build(output, &address, &packet, &gather);
         counters->packets_sent++;
+        qp->shown->counters.wire_bytes_sent += roce_output_size(output);
         counters->dropped_on_send += carrier_send(output, false);
     }
     if (options_get()->always_wire) {

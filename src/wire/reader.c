@@ -3,12 +3,18 @@
 #include "base/gid_table.h"
 #include "core/access.h"
 #include "core/qp_table.h"
+#include "diag/board.h"
 #include "fabric/multicast.h"
 #include "wire/xrc.h"
 
 static struct intake intake;
 static struct roce_train train;
-static struct roce_counters counters; /* For packets that reach no QP. */
+
+/* For packets that reach no QP. */
+static struct roce_counters *strays(void)
+{
+    return &board->header.counters.roce;
+}
 
 /* Locks the QP, unless it has no link. */
 static struct link *enter(uint32_t qpn)
@@ -55,16 +61,18 @@ static void read_multicast(enum medium medium, uint64_t now)
 {
     bool is_echo =
         medium == MEDIUM_PORT || (medium == MEDIUM_GROUPS && gid_table_holds(&train.route.source));
-    for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);) {
+    for (struct roce_packet packet; roce_train_next(&train, &packet, strays());) {
         if (is_echo || packet.destination_qpn != MULTICAST_QPN) {
-            counters.dropped_address++;
+            strays()->dropped_address++;
             continue;
         }
         for (struct membership member = {.group = train.route.destination};
              multicast_next_own(&member);) {
             struct link *link = enter(member.qpn);
-            if (link && link->engine.transport == ROCE_UD)
+            if (link && link->engine.transport == ROCE_UD) {
+                link->qp->shown->counters.wire_bytes_received += packet_size(&packet);
                 roce_qp_receive(&link->engine, &packet, &train.route, now);
+            }
             leave(link, now);
         }
     }
@@ -72,6 +80,7 @@ static void read_multicast(enum medium medium, uint64_t now)
 
 static void receive(struct link *link, const struct roce_packet *packet, uint64_t now)
 {
+    link->qp->shown->counters.wire_bytes_received += packet_size(packet);
     if (unlikely(link->xrc))
         xrc_receive(link, packet, &train.route, now);
     else
@@ -93,15 +102,15 @@ bool reader_read(enum medium medium)
             read_multicast(medium, now);
             continue;
         }
-        for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);) {
+        for (struct roce_packet packet; roce_train_next(&train, &packet, strays());) {
             if (!link || link->engine.qpn != packet.destination_qpn) {
                 leave(link, now);
                 link = enter(packet.destination_qpn);
             }
             if (unlikely(!link))
-                counters.dropped_unknown_qp++;
+                strays()->dropped_unknown_qp++;
             else if (unlikely(!comes_the_right_way(&link->engine, medium)))
-                link->counters.dropped_address++;
+                link->counters->dropped_address++;
             else
                 receive(link, &packet, now);
         }

@@ -182,7 +182,7 @@ void xrc_receive(struct link *link, const struct roce_packet *packet,
     /* The packet that the courier is out for must not be lost, so its place is there first. */
     if (!room_provide(&xrc->backlog, BACKLOG_SIZE, 0) ||
         ((xrc->backlog_end || !offer(link, packet, route, now)) && !keep(xrc, packet, route)))
-        link->counters.dropped_no_receive++;
+        link->counters->dropped_no_receive++;
 }
 
 void xrc_resume(struct link *link, uint64_t now)

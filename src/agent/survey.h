@@ -1,0 +1,15 @@
+/* Serves watchers, which are not members: `nonic stat`, and readers of the port's counters. */
+#pragma once
+
+#include "agent/requests.h"
+
+static inline bool is_survey(const struct message *message)
+{
+    return message->kind == MESSAGE_SURVEY || message->kind == MESSAGE_PORT_COUNTERS;
+}
+
+/* Returns 0 or an errno value. */
+int survey_serve(struct request *request);
+
+/* Keeps the counters of a board that is about to go, so that the port's never fall. */
+void survey_retire_board(struct member *member);

@@ -1,0 +1,1 @@
+nonic_layer(diag USES base fabric roce)

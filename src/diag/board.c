@@ -1,0 +1,159 @@
+#include "diag/board.h"
+
+#include "base/direct_io.h"
+#include "base/options.h"
+#include "base/pages.h"
+#include "base/service.h"
+#include "fabric/held.h"
+#include "fabric/session.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+struct board *board;
+
+static struct {
+    pthread_mutex_t lock; /* Guards `users`. No callback takes it. */
+    unsigned users;
+    struct held file, bell;
+    struct reserve mapping;
+    struct watch watch;
+    void (*sample)(void); /* The service thread's. */
+} own = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void answer_bell(struct watch *watch)
+{
+    uint64_t rings = 0;
+    direct_read(held_fd(&own.bell), &rings, sizeof(rings));
+    (void)watch;
+    if (own.sample)
+        own.sample();
+    atomic_fetch_add(&board->header.answers, 1);
+}
+
+static void replace_sampler(void *sample)
+{
+    own.sample = *(void (**)(void))sample;
+}
+
+void board_set_sampler(void (*sample)(void))
+{
+    service_call(replace_sampler, (void *)&sample);
+}
+
+static int create_file(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(*board))
+        return EFBIG;
+    int error = held_set(&own.file, memfd_create("nonic-board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (error)
+        return error;
+    /* The lock tells a watcher our process id as its namespace sees it. */
+    int fd = own.file.fd;
+    struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
+    if (ftruncate(fd, sizeof(*board)) != 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 ||
+        fcntl(fd, F_SETLK, &lock) != 0)
+        return errno;
+    if (!reserve_create(&own.mapping, sizeof(*board), fd) ||
+        !reserve_grow(&own.mapping, sizeof(board->header)))
+        return ENOMEM;
+    board = (struct board *)(void *)own.mapping.base;
+    return held_set(&own.bell, direct_eventfd(EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+static void write_header(struct board_header *header)
+{
+    const struct options *options = options_get();
+    header->version = BOARD_VERSION;
+    header->header_size = sizeof(*header);
+    header->entry_size = sizeof(struct board_qp);
+    header->always_wire = options->always_wire;
+    memcpy(header->net, options->net, sizeof(header->net));
+    snprintf(header->name, sizeof(header->name), "%s", program_invocation_short_name);
+}
+
+static void forget(void)
+{
+    held_close(&own.file);
+    held_close(&own.bell);
+    memset(&own.mapping, 0, sizeof(own.mapping));
+    own.watch.readable = NULL;
+    board = NULL;
+}
+
+static void close_board(void)
+{
+    if (own.watch.readable) {
+        service_unwatch(&own.watch);
+        session_withdraw(SESSION_SHARE_BOARD);
+        session_withdraw(SESSION_SHARE_BOARD_BELL);
+    }
+    reserve_destroy(&own.mapping);
+    forget();
+}
+
+static int open_board(void)
+{
+    int error = create_file();
+    if (error)
+        return error;
+    write_header(&board->header);
+    own.watch = (struct watch){.fd = own.bell.fd, .readable = answer_bell};
+    error = service_watch(&own.watch);
+    if (!error)
+        error = session_share(SESSION_SHARE_BOARD_BELL, own.bell.fd);
+    return error ? error : session_share(SESSION_SHARE_BOARD, own.file.fd);
+}
+
+int board_acquire(void)
+{
+    int error = session_acquire();
+    if (error)
+        return error;
+    pthread_mutex_lock(&own.lock);
+    error = own.users ? 0 : open_board();
+    if (error)
+        close_board();
+    else
+        own.users++;
+    pthread_mutex_unlock(&own.lock);
+    if (error)
+        session_release();
+    return error;
+}
+
+void board_release(void)
+{
+    pthread_mutex_lock(&own.lock);
+    if (--own.users == 0)
+        close_board();
+    pthread_mutex_unlock(&own.lock);
+    session_release();
+}
+
+struct board_qp *board_provide_qp(uint32_t index)
+{
+    if (!reserve_grow(&own.mapping, offsetof(struct board, qps) + (index + 1) * sizeof(*board->qps)))
+        return NULL;
+    if (index >= load_relaxed(&board->header.qp_count))
+        store_release(&board->header.qp_count, index + 1);
+    return &board->qps[index];
+}
+
+static void after_fork_in_child(void)
+{
+    forget();
+    own.users = 0;
+    own.sample = NULL;
+    pthread_mutex_init(&own.lock, NULL);
+}
+
+static __attribute__((constructor)) void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}

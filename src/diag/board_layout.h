@@ -1,0 +1,68 @@
+/* The board: one sparse memfd per process, on which it shows itself to watchers.
+ *
+ * The owner writes with plain stores and waits for nobody. A watcher copies with pread, so it sees
+ * each word whole but not all words from one instant, and it checks what it has copied. */
+#pragma once
+
+#include "base/compiler.h"
+#include "base/profile.h"
+#include "diag/counters.h"
+
+#include <net/if.h>
+#include <netinet/in.h>
+
+#define BOARD_VERSION 1U
+#define PROCESS_NAME_SIZE 16U
+
+enum shown_path {
+    SHOWN_NO_PATH,
+    SHOWN_LOCAL,
+    SHOWN_WIRE,
+    SHOWN_BOTH_PATHS,
+};
+
+struct queue_level {
+    uint32_t used, size;
+};
+
+/* Queues keep their levels in private memory. The owner's service thread copies them here when a
+ * watcher rings the bell. */
+struct qp_sample {
+    uint32_t state;
+    struct queue_level sends, receives, send_cq, receive_cq;
+};
+
+/* Entry n belongs to the QP with table index n, and is written under that QP's lock. */
+struct board_qp {
+    /* Never cleared, so that the sum of all entries is the process's and only grows. */
+    struct counters counters;
+    struct counters at_creation;
+
+    uint32_t qpn; /* Zero while there is no such QP. */
+    uint32_t serial; /* Tells it from an earlier QP with the same number. */
+    uint32_t type, state;
+    uint32_t path; /* enum shown_path */
+    uint32_t mtu;
+    uint32_t peer_qpn, peer_is_local;
+    uint32_t has_shared_receives;
+    struct in6_addr peer_address;
+    struct qp_sample sample;
+} CACHE_ALIGNED;
+
+struct board_header {
+    /* Constant once the board is shared. The sizes change with the list of counters. */
+    uint32_t version, header_size, entry_size;
+    uint32_t always_wire;
+    char name[PROCESS_NAME_SIZE];
+    char net[IF_NAMESIZE];
+
+    _Atomic uint32_t qp_count; /* Entries below this have been used. */
+    _Atomic uint32_t answers;  /* Grows, with release, after each sample. */
+
+    struct counters counters CACHE_ALIGNED; /* For packets that belong to no QP. */
+};
+
+struct board {
+    struct board_header header;
+    struct board_qp qps[MAX_QP];
+};

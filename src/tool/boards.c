@@ -1,0 +1,95 @@
+#include "tool/boards.h"
+
+#include "base/direct_io.h"
+#include "base/log.h"
+#include "diag/board_reader.h"
+#include "diag/survey.h"
+#include "measure/cli/units.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+static pid_t owner_of(int file)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
+    return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0 ? lock.l_pid
+                                                                                        : 0;
+}
+
+bool board_refresh(struct visited_board *board)
+{
+    return board_read_header(board->file, &board->header);
+}
+
+void board_ring(const struct visited_board *board)
+{
+    eventfd_add(board->bell, 1);
+}
+
+static bool describe(struct visited_board *board, uint64_t token, const struct descriptors *lent)
+{
+    if (lent->count <= SURVEY_BELL)
+        return false;
+    board->token = token;
+    board->file = lent->fds[SURVEY_BOARD];
+    board->bell = lent->fds[SURVEY_BELL];
+    board->segment = lent->count > SURVEY_SEGMENT ? lent->fds[SURVEY_SEGMENT] : -1;
+    board->pid = owner_of(board->file);
+    if (board_refresh(board))
+        return true;
+    static uint64_t last_reported;
+    if (token > last_reported)
+        log_message("process %d is left out: it has another version of nonic, or has overwritten "
+                    "its counters",
+                    board->pid);
+    last_reported = max_u64(token, last_reported);
+    return false;
+}
+
+static bool explain(int error)
+{
+    /* An agent that hangs up had no members left. */
+    if (error == ENOENT || error == ECONNRESET)
+        return true;
+    if (error == ETIMEDOUT)
+        log_message("nonic-agent does not answer; continue it or kill it");
+    else if (error == EPROTO)
+        log_message("the programs of this fabric have another version of nonic");
+    else
+        log_message("cannot ask nonic-agent: %s", strerror(error));
+    return false;
+}
+
+bool boards_visit(void (*visit)(struct visited_board *board, void *argument), void *argument)
+{
+    int socket;
+    int error = survey_open(&socket);
+    if (error)
+        return explain(error);
+    for (uint64_t token = 0; !error;) {
+        struct message message = {.kind = MESSAGE_SURVEY, .token = token};
+        struct descriptors lent;
+        error = survey_call(socket, &message, &lent);
+        if (!error && message.token <= token)
+            error = EBADMSG;
+        token = message.token;
+        struct visited_board board;
+        if (!error && describe(&board, token, &lent))
+            visit(&board, argument);
+        descriptors_close(&lent);
+    }
+    close(socket);
+    return explain(error);
+}
+
+bool parse_pid(const char *text, pid_t *pid)
+{
+    uint64_t number = 0;
+    if (!parse_number(text, &number) || !number || number > INT_MAX) {
+        log_message("expected a process id, not '%s'", text);
+        return false;
+    }
+    *pid = (pid_t)number;
+    return true;
+}

@@ -26,7 +26,7 @@
 
 enum {
     STACK_SIZE = 32 * 1024,
-    SANITIZER_VARIABLES_MAX = 8,
+    VARIABLES_MAX = 32,
 };
 
 /* clone(2) under the name that sanitizers do not take for a fork. */
@@ -36,40 +36,65 @@ extern int plain_clone(int (*function)(void *), void *stack, int flags, void *ar
 struct launch {
     _Alignas(16) char stacks[2][STACK_SIZE];
     char path[PATH_MAX];
-    const char *arguments[3];
-    const char *environment[SANITIZER_VARIABLES_MAX + 1];
+    const char *const *arguments;
+    const char *environment[VARIABLES_MAX + 1];
+    size_t variable_count;
+    char library[PATH_MAX];
+    char preload[PATH_MAX + sizeof("LD_PRELOAD=")];
+    char search_path[PATH_MAX + sizeof("LD_LIBRARY_PATH=")];
     int listener;
     volatile int error; /* Written by the children while we are suspended. */
 };
 
-static int locate(char *path)
+/* The program lies beside the object that holds this code. */
+static int locate(struct launch *launch)
 {
     static const char anchor;
     Dl_info info;
     struct link_map *object = NULL;
+    char *library = launch->library;
     if (dladdr1(&anchor, &info, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0]) {
-        if (!realpath(object->l_name, path))
-            (void)snprintf(path, PATH_MAX, "%s", object->l_name);
-    } else if (readlink("/proc/self/exe", path, PATH_MAX - 1) < 0) {
+        if (!realpath(object->l_name, library))
+            (void)snprintf(library, PATH_MAX, "%s", object->l_name);
+    } else if (readlink("/proc/self/exe", library, PATH_MAX - 1) < 0) {
         return errno;
     }
-    char *slash = strrchr(path, '/');
-    size_t folder = slash ? (size_t)(slash + 1 - path) : 0;
-    if (folder + sizeof(AGENT_FILE) > PATH_MAX)
-        return ENAMETOOLONG;
-    memcpy(path + folder, AGENT_FILE, sizeof(AGENT_FILE));
-    return 0;
+    const char *slash = strrchr(library, '/');
+    int folder = slash ? (int)(slash + 1 - library) : 0;
+    int length = snprintf(launch->path, PATH_MAX, "%.*s%s", folder, library, launch->arguments[0]);
+    return length < PATH_MAX ? 0 : ENAMETOOLONG;
 }
 
-/* An instrumented agent needs to know where its reports go. It gets no other variable. */
+static void add_variable(struct launch *launch, const char *entry)
+{
+    if (launch->variable_count < VARIABLES_MAX)
+        launch->environment[launch->variable_count++] = entry;
+}
+
+/* An instrumented program needs to know where its reports go. */
 static void copy_sanitizer_settings(struct launch *launch)
 {
-    size_t count = 0;
-    for (char **entry = environ; entry && *entry && count < SANITIZER_VARIABLES_MAX; entry++) {
+    for (char **entry = environ; entry && *entry; entry++) {
         const char *suffix = strstr(*entry, "SAN_OPTIONS=");
         if (suffix && suffix < strchr(*entry, '='))
-            launch->environment[count++] = *entry;
+            add_variable(launch, *entry);
     }
+}
+
+/* LD_PRELOAD cannot hold a path with a space, so the folder goes separately. */
+static void give_device(struct launch *launch, bool with_net)
+{
+    const char *slash = strrchr(launch->library, '/');
+    const char *name = slash ? slash + 1 : launch->library;
+    (void)snprintf(launch->preload, sizeof(launch->preload), "LD_PRELOAD=%s", name);
+    (void)snprintf(launch->search_path, sizeof(launch->search_path), "LD_LIBRARY_PATH=%.*s",
+                   (int)(name - launch->library), launch->library);
+    add_variable(launch, launch->preload);
+    add_variable(launch, launch->search_path);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, "NONIC_", strlen("NONIC_")) == 0 &&
+            (with_net || strncmp(*entry, "NONIC_NET=", strlen("NONIC_NET=")) != 0))
+            add_variable(launch, *entry);
 }
 
 static UNINSTRUMENTED int become_agent(void *argument)
@@ -111,21 +136,32 @@ static int run(struct launch *launch)
     return launch->error;
 }
 
-int spawn_agent(const struct fabric *fabric, int listener)
+static int spawn(const char *const *arguments, bool with_device, bool with_net, int listener)
 {
     struct launch *launch = calloc(1, sizeof(*launch));
     if (!launch)
         return ENOMEM;
     launch->listener = listener;
-    launch->arguments[0] = AGENT_FILE;
-    launch->arguments[1] = fabric->name;
+    launch->arguments = arguments;
+    int error = locate(launch);
+    if (with_device)
+        give_device(launch, with_net);
     copy_sanitizer_settings(launch);
-    int error = locate(launch->path);
     if (!error)
         error = run(launch);
     if (error)
-        log_message("cannot start %s: %s", launch->path[0] ? launch->path : AGENT_FILE,
+        log_message("cannot start %s: %s", launch->path[0] ? launch->path : arguments[0],
                     strerror(error));
     free(launch);
     return error;
+}
+
+int spawn_agent(const struct fabric *fabric, int listener)
+{
+    return spawn((const char *[]){AGENT_FILE, fabric->name, NULL}, false, false, listener);
+}
+
+int spawn_with_device(const char *const *arguments, bool with_net, int listener)
+{
+    return spawn(arguments, true, with_net, listener);
 }

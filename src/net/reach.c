@@ -33,7 +33,7 @@ static bool has_net(const struct in6_addr *destination)
                                "interface with --net");
 }
 
-static bool is_loopback(const struct in6_addr *address)
+bool address_is_loopback(const struct in6_addr *address)
 {
     return IN6_IS_ADDR_LOOPBACK(address) ||
            (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
@@ -54,7 +54,7 @@ bool reach_check(const struct in6_addr *source, const struct in6_addr *destinati
         return refuse(destination, "it is not the address of one host");
     if (IN6_IS_ADDR_V4MAPPED(source) != IN6_IS_ADDR_V4MAPPED(destination))
         return refuse(destination, "the source GID is of the other IP version");
-    return !is_loopback(source) || refuse(destination, "the source GID is a loopback address");
+    return !address_is_loopback(source) || refuse(destination, "the source GID is a loopback address");
 }
 
 bool reach_choose_source(const struct in6_addr *destination, struct in6_addr *source)

@@ -10,3 +10,5 @@ bool reach_choose_source(const struct in6_addr *destination, struct in6_addr *so
 
 /* Writes an address as users know it, and returns `text`. */
 const char *address_text(const struct in6_addr *address, char text[INET6_ADDRSTRLEN]);
+
+bool address_is_loopback(const struct in6_addr *address);

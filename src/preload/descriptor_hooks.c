@@ -2,6 +2,7 @@
  * first, so any other descriptor is served as it would be without us. */
 #include "preload/alias.h"
 #include "preload/next.h"
+#include "preload/rds_hooks.h"
 #include "preload/view.h"
 #include "ucma/ucma.h"
 
@@ -24,6 +25,7 @@ static __attribute__((constructor)) void find_next_write(void)
 
 NONIC_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
+    RETURN_IF_RDS(fd, rds_send_buffer(rds, fd, buffer, size, 0, NULL, 0));
     int saved_errno = errno;
     ssize_t result = next_write()(fd, buffer, size);
     if (likely(result >= 0 || errno != EBADF))

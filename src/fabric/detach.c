@@ -1,0 +1,64 @@
+#include "fabric/detach.h"
+
+#include "fabric/protocol.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+bool detach_has_listener(void)
+{
+    int is_listening = 0;
+    socklen_t size = sizeof(is_listening);
+    getsockopt(AGENT_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size);
+    return is_listening;
+}
+
+static void reset_descriptors(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (syscall(SYS_close_range, AGENT_LISTENER_FD + 1, ~0U, 0) != 0)
+        for (rlim_t fd = AGENT_LISTENER_FD + 1; fd < limit.rlim_cur; fd++)
+            close((int)fd);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+
+    /* Each takes the lowest free number. Without /dev/null any harmless file does. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        close(fd);
+        if (open("/dev/null", O_RDWR) < 0)
+            open("/", O_PATH);
+    }
+}
+
+static void reset_signals(void)
+{
+    for (int number = 1; number < NSIG; number++)
+        (void)signal(number, SIG_DFL);
+    (void)signal(SIGXFSZ, SIG_IGN); /* A state file may outgrow an inherited limit. */
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* The program that started us may be pinned to a core on which it spins. */
+static void reset_affinity(void)
+{
+    cpu_set_t all;
+    memset(&all, 0xff, sizeof(all));
+    sched_setaffinity(0, sizeof(all), &all);
+}
+
+bool detach_from_starter(void)
+{
+    reset_descriptors();
+    reset_signals();
+    reset_affinity();
+    return chdir("/") == 0;
+}

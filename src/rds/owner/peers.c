@@ -1,0 +1,222 @@
+#include "rds/owner/peers.h"
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "rds/owner/connector.h"
+#include "rds/owner/operations.h"
+#include "rds/owner/owner.h"
+#include "rds/owner/regions.h"
+
+#include <stdlib.h>
+
+#define BUCKETS 1024
+#define BACK_OFF_MIN MILLISECOND
+#define BACK_OFF_MAX SECOND
+
+static struct peer *buckets[BUCKETS];
+static struct list peers = LIST_INITIALIZER(peers);
+
+static struct peer *peer_of(struct rds_connection *connection)
+{
+    return container_of(connection, struct peer, connection);
+}
+
+static bool deliver(struct rds_connection *connection, struct rds_message *message)
+{
+    struct port *port = port_find(message->header.destination_port);
+    if (!port) {
+        rds_count(owner.counters, RDS_COUNT_RECV_DROP_NO_SOCK, 1);
+        free(message);
+        return true;
+    }
+    if (!connection->session.peer_is_nonic)
+        regions_sync_all(port);
+    if (message->header.follows_rdma)
+        region_was_used(port, message->header.rdma_key);
+    return port_deliver(port, &peer_of(connection)->address, message);
+}
+
+static void settled(struct rds_connection *connection, struct rds_message *message,
+                    enum rds_fate fate)
+{
+    operations_abandon(message, fate == RDS_FATE_CANCELLED ? RDS_RDMA_CANCELED : RDS_RDMA_DROPPED);
+    port_settle(message->origin, &peer_of(connection)->address, message->header.length);
+}
+
+static void map_changed(struct rds_connection *connection, uint64_t relieved)
+{
+    const struct peer *peer = peer_of(connection);
+    if (peer->is_echo)
+        return;
+    rds_board_post(owner.board, &peer->address, peer->tos, &connection->peer_map);
+    if (relieved)
+        ports_announce_relief(relieved);
+}
+
+static void take_sync(struct rds_connection *connection, const struct rds_sync *sync)
+{
+    if (sync->kind == RDS_SYNC_DONE)
+        peer_of(connection)->sync_is_done = true;
+    else
+        region_sync(sync);
+}
+
+static const struct rds_hooks hooks = {deliver, settled, map_changed, take_sync};
+
+static bool poll_channel(struct peer *peer)
+{
+    struct channel_news news = channel_poll(&peer->channel, &peer->connection);
+    peer->has_failed |= news.has_failed;
+    if (news.operation_has_ended)
+        operations_completed(peer, news.operation_status);
+    return news.worked;
+}
+
+/* An operation's true status may lie behind flushed receives. */
+static void learn_operation_status(struct peer *peer)
+{
+    peer->has_failed = true;
+    struct ibv_wc wc;
+    while (peer->stage == STAGE_POSTED && ibv_poll_cq(peer->channel.cq, 1, &wc) == 1)
+        if (channel_is_operation(&wc))
+            operations_completed(peer, wc.status);
+}
+
+/* The pause is random so that two sides which reject each other's requests fall out of step. */
+void peer_drop(struct peer *peer)
+{
+    if (peer->state == PEER_UP)
+        learn_operation_status(peer);
+    channel_close(&peer->channel);
+    rds_connection_down(&peer->connection);
+    peer->state = PEER_DOWN;
+    peer->stage = STAGE_NONE;
+    peer->has_failed = false;
+    peer->retry_at = clock_now() + (peer->back_off ? random_seed() % peer->back_off : 0);
+    peer->back_off = min_u64(max_u64(2 * peer->back_off, BACK_OFF_MIN), BACK_OFF_MAX);
+    task_wake(&peer->task);
+}
+
+void peers_drop_all(void)
+{
+    list_for_each(link, &peers)
+        peer_drop(container_of(link, struct peer, link));
+}
+
+static bool transmit(struct peer *peer)
+{
+    int count = peer->has_failed ? 0 : channel_transmit(&peer->channel, &peer->connection);
+    peer->has_failed |= count < 0;
+    return count != 0;
+}
+
+static void connect_when_due(struct peer *peer)
+{
+    if (peer->is_echo || !rds_connection_has_work(&peer->connection))
+        return;
+    if (clock_now() < peer->retry_at)
+        task_wake_at(&peer->task, peer->retry_at);
+    else
+        connector_connect(peer);
+}
+
+static bool run(struct task *task)
+{
+    struct peer *peer = container_of(task, struct peer, task);
+    if (peer->state == PEER_DOWN)
+        connect_when_due(peer);
+    if (peer->state != PEER_UP)
+        return false;
+    /* A poll may make a system call, which what is ready to go need not wait for. */
+    bool worked = transmit(peer);
+    worked |= poll_channel(peer);
+    worked |= !peer->has_failed && operations_advance(peer);
+    if (peer->has_failed)
+        peer_drop(peer);
+    return worked;
+}
+
+static void doze(struct task *task)
+{
+    struct peer *peer = container_of(task, struct peer, task);
+    if (peer->state == PEER_UP)
+        peer->has_failed |= ibv_req_notify_cq(peer->channel.cq, 0) != 0;
+}
+
+/* Higher than any number that an earlier owner of this address can have reached. */
+static uint64_t first_sequence(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+struct peer *peer_get(const struct in6_addr *address, uint8_t tos, bool is_echo)
+{
+    struct peer **slot = &buckets[(ntohl(address->s6_addr32[3]) ^ address->s6_addr32[1]) % BUCKETS];
+    for (; *slot; slot = &(*slot)->next_in_bucket)
+        if (rds_same_address(&(*slot)->address, address) && (*slot)->tos == tos &&
+            (*slot)->is_echo == is_echo)
+            return *slot;
+    struct peer *peer = *slot = calloc(1, sizeof(*peer));
+    if (!peer)
+        return NULL;
+    peer->address = *address;
+    peer->tos = tos;
+    peer->is_echo = is_echo;
+    task_init(&peer->task, run, doze);
+    rds_connection_init(&peer->connection, &hooks, owner.counters, &owner.congested,
+                        first_sequence());
+    list_append(&peers, &peer->link);
+    return peer;
+}
+
+bool peers_send(struct port *port, const struct rds_letter *letter, const void *rest)
+{
+    uint32_t length = letter->record.length;
+    struct peer *peer = peer_get(&letter->destination, letter->tos, false);
+    struct rds_message *message = peer ? rds_message_new(length, operations_size(letter)) : NULL;
+    if (!message)
+        return false;
+    message->origin = port;
+    message->header.source_port = port->number;
+    message->header.destination_port = letter->port;
+    message->header.cookie = letter->cookie;
+    message->header.flags = letter->wants_ack ? RDS_FLAG_ACK_REQUIRED : 0;
+    operations_attach(message, letter, rest);
+    memcpy(message->payload, (const char *)rest + rds_letter_attachment_size(letter), length);
+    if (!peer->connection.session.peer_is_nonic)
+        regions_sync_all(port);
+    rds_queue(&peer->connection, message);
+    task_wake(&peer->task);
+    return true;
+}
+
+void peers_cancel(struct port *port, const struct in6_addr *address, int destination_port)
+{
+    list_for_each(link, &peers) {
+        struct peer *peer = container_of(link, struct peer, link);
+        if (!address || rds_same_address(address, &peer->address))
+            rds_cancel(&peer->connection, port, destination_port);
+    }
+}
+
+void peers_flush(void)
+{
+    list_for_each(link, &peers) {
+        struct peer *peer = container_of(link, struct peer, link);
+        while (peer->state == PEER_UP && transmit(peer))
+            task_wake(&peer->task);
+    }
+}
+
+void peers_send_map(void)
+{
+    list_for_each(link, &peers) {
+        struct peer *peer = container_of(link, struct peer, link);
+        if (peer->state != PEER_UP)
+            continue;
+        rds_own_map_changed(&peer->connection);
+        task_wake(&peer->task);
+    }
+}

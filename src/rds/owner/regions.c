@@ -1,0 +1,213 @@
+#include "rds/owner/regions.h"
+
+#include "rds/owner/owner.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    REGIONS_PER_PORT = 8192,
+    BUCKETS = 1024,
+    ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+             IBV_ACCESS_REMOTE_ATOMIC,
+    PIECE = 64 << 10,
+};
+
+struct region {
+    struct list link; /* In its port's list. */
+    struct region *next_in_bucket;
+    const struct client *client;
+    struct ibv_mr *mr;
+    uint64_t address; /* Of the original. */
+    uint32_t length;
+    uint32_t base; /* The address by which peers know the first byte. */
+    bool use_once;
+    void *allocation;
+    uint8_t *copy;
+    uint8_t *agreed; /* What both held at the last sync, which shows who has changed a byte. */
+};
+
+static struct region *buckets[BUCKETS];
+
+bool memory_read(int memory, void *bytes, size_t length, uint64_t address)
+{
+    return pread(memory, bytes, length, (off_t)address) == (ssize_t)length;
+}
+
+bool memory_write(int memory, const void *bytes, size_t length, uint64_t address)
+{
+    return pwrite(memory, bytes, length, (off_t)address) == (ssize_t)length;
+}
+
+static struct region **slot_of(uint32_t key)
+{
+    struct region **slot = &buckets[key * 2654435761U / (UINT32_MAX / BUCKETS + 1)];
+    while (*slot && (*slot)->mr->rkey != key)
+        slot = &(*slot)->next_in_bucket;
+    return slot;
+}
+
+static struct region *find(const struct port *port, uint32_t key)
+{
+    struct region *region = *slot_of(key);
+    return region && region->client->port == port ? region : NULL;
+}
+
+bool region_belongs_to(const struct port *port, uint32_t key)
+{
+    return find(port, key);
+}
+
+/* Finds the next run in which the two differ, from `*start` on, and returns its length. */
+static size_t next_difference(const uint8_t *a, const uint8_t *b, size_t *start, size_t end)
+{
+    while (end - *start >= CACHE_LINE && memcmp(a + *start, b + *start, CACHE_LINE) == 0)
+        *start += CACHE_LINE;
+    while (*start < end && a[*start] == b[*start])
+        ++*start;
+    size_t stop = *start;
+    while (stop < end && a[stop] != b[stop])
+        stop++;
+    return stop - *start;
+}
+
+static void write_back(struct region *region, size_t offset, size_t length)
+{
+    memcpy(region->agreed + offset, region->copy + offset, length);
+    memory_write(region->client->memory, region->agreed + offset, length, region->address + offset);
+}
+
+/* Neither direction touches a byte that was not changed, as the other side may be writing it. */
+static void carry_remote_changes(struct region *region, size_t start, size_t end)
+{
+    for (size_t run; (run = next_difference(region->copy, region->agreed, &start, end));
+         start += run)
+        write_back(region, start, run);
+}
+
+static void carry_local_changes(struct region *region, size_t start, size_t end)
+{
+    static uint8_t original[PIECE];
+    for (; start < end; start += PIECE) {
+        size_t length = min_u64(PIECE, end - start);
+        if (!memory_read(region->client->memory, original, length, region->address + start))
+            return;
+        size_t at = 0;
+        for (size_t run; (run = next_difference(original, region->agreed + start, &at, length));
+             at += run) {
+            memcpy(region->agreed + start + at, original + at, run);
+            memcpy(region->copy + start + at, original + at, run);
+        }
+    }
+}
+
+static void merge(struct region *region, size_t start, size_t end)
+{
+    carry_remote_changes(region, start, end);
+    carry_local_changes(region, start, end);
+}
+
+/* A range that is wrong is left for the device to refuse. */
+void region_sync(const struct rds_sync *sync)
+{
+    struct region *region = *slot_of(sync->key);
+    if (!region || sync->address < region->base ||
+        (uint64_t)sync->address - region->base + sync->length > region->length)
+        return;
+    size_t start = sync->address - region->base;
+    if (sync->kind == RDS_SYNC_WRITTEN)
+        write_back(region, start, sync->length);
+    else
+        merge(region, start, start + sync->length);
+}
+
+void regions_sync_all(struct port *port)
+{
+    list_for_each(link, &port->regions) {
+        struct region *region = container_of(link, struct region, link);
+        merge(region, 0, region->length);
+    }
+}
+
+static int fill(struct region *region)
+{
+    /* An atomic's target must be aligned in the copy as it is in the original. */
+    size_t skew = region->base % CACHE_LINE;
+    size_t size = align_up(skew + region->length, CACHE_LINE);
+    region->allocation = aligned_alloc(CACHE_LINE, 2 * size);
+    if (!region->allocation)
+        return ENOMEM;
+    region->copy = (uint8_t *)region->allocation + skew;
+    region->agreed = region->copy + size;
+    if (!memory_read(region->client->memory, region->agreed, region->length, region->address))
+        return EFAULT;
+    memcpy(region->copy, region->agreed, region->length);
+    region->mr = ibv_reg_mr_iova2(owner.pd, region->copy, region->length, region->base, ACCESS);
+    return region->mr ? 0 : ENOMEM;
+}
+
+int region_register(struct client *client, const struct rds_request *request, uint64_t *cookie)
+{
+    if (request->length == 0 || request->length > RDS_REGION_MAX)
+        return EINVAL;
+    struct port *port = client->port;
+    struct region *region = port->region_count < REGIONS_PER_PORT ? malloc(sizeof(*region)) : NULL;
+    if (!region)
+        return ENOMEM;
+    *region = (struct region){.client = client,
+                              .address = request->address,
+                              .length = (uint32_t)request->length,
+                              .base = request->address % RDS_PAGE_SIZE,
+                              .use_once = request->use_once};
+    int error = fill(region);
+    if (error) {
+        free(region->allocation);
+        free(region);
+        return error;
+    }
+    *slot_of(region->mr->rkey) = region;
+    list_append(&port->regions, &region->link);
+    port->region_count++;
+    *cookie = rds_cookie(region->mr->rkey, region->base);
+    rds_count(owner.counters, RDS_COUNT_MR_ALLOC, 1);
+    return 0;
+}
+
+static void release(struct region *region, bool keeps_changes)
+{
+    *slot_of(region->mr->rkey) = region->next_in_bucket;
+    ibv_dereg_mr(region->mr);
+    if (keeps_changes)
+        carry_remote_changes(region, 0, region->length);
+    list_remove(&region->link);
+    region->client->port->region_count--;
+    free(region->allocation);
+    free(region);
+    rds_count(owner.counters, RDS_COUNT_MR_FREE, 1);
+}
+
+int region_free(struct port *port, uint32_t key)
+{
+    struct region *region = find(port, key);
+    if (region)
+        release(region, true);
+    return region ? 0 : EINVAL;
+}
+
+void region_was_used(struct port *port, uint32_t key)
+{
+    struct region *region = find(port, key);
+    if (region && region->use_once)
+        release(region, true);
+}
+
+/* After a close the program may have put the memory to another use. */
+void regions_forget_client(const struct client *client)
+{
+    list_for_each(link, &client->port->regions) {
+        struct region *region = container_of(link, struct region, link);
+        if (region->client == client)
+            release(region, false);
+    }
+}

@@ -1,0 +1,45 @@
+/* What the owner of an address shows to all its sockets: the counters, and which remote ports are
+ * congested. It is a memfd. */
+#pragma once
+
+#include "base/options.h"
+#include "fabric/names.h"
+#include "rds/engine/congestion_map.h"
+#include "rds/engine/counters.h"
+#include "rds/shared/endpoint.h"
+#include "rds/shared/waiting.h"
+
+enum {
+    RDS_COUNTER_LANES = 64, /* Writers go by their port, so that they seldom share a line. */
+    RDS_POSTED_MAPS = 256,
+};
+
+/* The owner writes these without order. A sender that reads a stale bit, or finds no map, does no
+ * harm: the owner holds back whatever is for a congested port. */
+struct rds_posted_map {
+    atomic_bool is_used;
+    struct in6_addr address;
+    uint8_t tos;
+    struct rds_map map;
+};
+
+struct rds_board {
+    struct rds_counters lanes[RDS_COUNTER_LANES]; /* Anyone adds. */
+    _Atomic uint32_t map_extent;                  /* No map from here on is used. */
+    struct rds_event relief;
+    struct rds_posted_map maps[RDS_POSTED_MAPS];
+};
+
+static inline struct rds_counters *rds_board_lane(struct rds_board *board, uint16_t port)
+{
+    return &board->lanes[port % RDS_COUNTER_LANES];
+}
+
+bool rds_board_is_congested(struct rds_board *board, const struct rds_endpoint *port, uint8_t tos);
+void rds_board_post(struct rds_board *board, const struct in6_addr *address, uint8_t tos,
+                    const struct rds_map *map);
+
+extern const char *const rds_counter_names[RDS_COUNTERS];
+
+/* Sums the counters of the fabric's addresses that are in use, and returns how many those are. */
+unsigned rds_counters_read(const struct fabric *fabric, uint64_t totals[RDS_COUNTERS]);

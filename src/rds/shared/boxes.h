@@ -1,0 +1,52 @@
+/* A socket's two boxes, and the readiness of its descriptor.
+ *
+ * The descriptor is one end of a Unix stream pair, so poll, select, epoll, dup and fork need no
+ * hook. A byte sent from the far end makes it readable. Ballast that the far end has yet to read
+ * makes it unwritable. The far end hangs up when the last copy of the descriptor is closed. */
+#pragma once
+
+#include "fabric/held.h"
+#include "rds/shared/layout.h"
+
+#include <sys/uio.h>
+
+/* Returns 0 or an errno value. `flags` may hold SOCK_NONBLOCK and SOCK_CLOEXEC. */
+int rds_descriptor_pair(int flags, int *near_end, int *far_end);
+bool rds_far_end_has_hung_up(const struct held *far_end);
+
+struct rds_delivery {
+    struct in6_addr source;
+    uint16_t source_port;
+    uint64_t cookie;
+    const struct iovec *parts;
+    size_t part_count;
+    uint32_t length;
+};
+
+/* Returns 0, ENOBUFS if the ring is full, or EBUSY if another producer outlasts `patience`. */
+int rds_inbox_put(struct rds_inbox *inbox, const struct held *far_end,
+                  const struct rds_delivery *delivery, uint64_t patience);
+
+/* Whether the receiver has to read before more should come: from passing the limit until below
+ * half of it, as in Linux. */
+bool rds_inbox_is_congested(struct rds_inbox *inbox);
+
+/* A message, a status record or a congestion notice. */
+bool rds_inbox_has_news(struct rds_inbox *inbox);
+
+/* Makes the descriptor readable, after news was added. */
+void rds_inbox_announce(struct rds_inbox *inbox, const struct held *far_end);
+
+/* Makes readability match the news. `force` also takes a byte that came late. For consumers. */
+void rds_inbox_settle(struct rds_inbox *inbox, int near_end, const struct held *far_end,
+                      bool force);
+
+bool rds_outbox_is_full(struct rds_outbox *outbox);
+
+/* Makes the descriptor unwritable if the outbox is full. For senders, under the lock. */
+void rds_outbox_choke(struct rds_outbox *outbox, int near_end, const struct held *far_end);
+
+/* Wakes senders and pollers, if there is room. */
+void rds_outbox_release(struct rds_outbox *outbox, const struct held *far_end);
+
+void rds_gather(void *destination, const struct iovec *parts, size_t count);

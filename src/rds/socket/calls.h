@@ -1,0 +1,42 @@
+/* The socket calls of AF_RDS, for the hooks. Each returns its result or a negative errno value,
+ * and may change errno. `fd` is the descriptor by which the socket was found. */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+struct rds_socket;
+
+extern atomic_bool rds_sockets_were_made;
+
+struct rds_socket *rds_socket_look_up(int fd);
+
+/* NULL for any other descriptor, at the cost of one load until an RDS socket is made. Keeps errno,
+ * and is safe in a signal handler. */
+static inline struct rds_socket *rds_socket_get(int fd)
+{
+    return unlikely(load_relaxed(&rds_sockets_were_made)) ? rds_socket_look_up(fd) : NULL;
+}
+
+void rds_socket_put(struct rds_socket *socket);
+
+int rds_socket_create(int type, int protocol);
+
+/* One of its descriptors has been closed. */
+void rds_socket_closed(struct rds_socket *socket);
+
+int rds_bind(struct rds_socket *socket, const struct sockaddr *name, socklen_t length);
+int rds_connect(struct rds_socket *socket, const struct sockaddr *name, socklen_t length);
+int rds_get_name(struct rds_socket *socket, bool of_peer, struct sockaddr *name, socklen_t *length);
+
+int rds_set_option(struct rds_socket *socket, int fd, int level, int name, const void *value,
+                   socklen_t length);
+int rds_get_option(struct rds_socket *socket, int fd, int level, int name, void *value,
+                   socklen_t *length);
+int rds_control_tos(struct rds_socket *socket, unsigned long request, uint8_t *tos);
+
+ssize_t rds_send_message(struct rds_socket *socket, int fd, const struct msghdr *message,
+                         int flags);
+ssize_t rds_receive_message(struct rds_socket *socket, int fd, struct msghdr *message, int flags);

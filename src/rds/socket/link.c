@@ -1,0 +1,221 @@
+#include "rds/socket/link.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/spinlock.h"
+#include "fabric/patience.h"
+#include "fabric/spawn.h"
+#include "net/reach.h"
+#include "rds/shared/file.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+/* An owner that dies at once is not started again and again. */
+#define STARTS_MAX 3
+
+int rds_find_fabric(struct fabric *fabric)
+{
+    return options_get() ? fabric_init(fabric, options_get()->fabric) : EINVAL;
+}
+
+static int owner_is_lost(int error)
+{
+    static atomic_bool was_said;
+    if (error != ECONNRESET && error != ECONNREFUSED && error != ETIMEDOUT && error != EBADF)
+        return error;
+    if (!atomic_exchange(&was_said, true))
+        log_message("an RDS socket has lost " RDS_OWNER_FILE ", which serves its address; close "
+                    "the socket and bind a new one");
+    return ENETDOWN;
+}
+
+/* Takes over `fd`, and keeps it if the owner agrees. */
+static int introduce(struct rds_socket *socket, int fd, struct rds_exchange *exchange)
+{
+    exchange->body.identity = load_relaxed(&socket->identity);
+    int error = rds_ask(fd, exchange);
+    if (!error && !socket->board &&
+        !(socket->board = rds_file_map(exchange->files.fds[0], sizeof(*socket->board))))
+        error = errno;
+    descriptors_close(&exchange->files);
+    if (error) {
+        close_quietly(fd);
+        return error;
+    }
+    error = held_set(&socket->link, fd);
+    socket->client = exchange->body.client;
+    store_release(&socket->is_linked, !error);
+    return error;
+}
+
+/* Returns a link, or -1 with errno set. */
+static int start_owner(const struct fabric *fabric, const struct rds_endpoint *endpoint)
+{
+    int listener = rds_owner_listen(fabric, &endpoint->address);
+    if (listener < 0)
+        return -1;
+    char address[INET6_ADDRSTRLEN];
+    char scope[sizeof("4294967295")];
+    inet_ntop(AF_INET6, &endpoint->address, address, sizeof(address));
+    (void)snprintf(scope, sizeof(scope), "%" PRIu32, endpoint->scope);
+    int fd = rds_owner_connect(fabric, &endpoint->address);
+    int error = fd < 0 ? errno
+                       : spawn_with_device((const char *[]){RDS_OWNER_FILE, address, scope, NULL},
+                                           !address_is_loopback(&endpoint->address), listener);
+    close_quietly(listener);
+    if (!error)
+        return fd;
+    close_quietly(fd);
+    errno = error;
+    return -1;
+}
+
+static int request_port(struct rds_socket *socket, int fd, struct rds_endpoint *endpoint)
+{
+    struct rds_exchange exchange = {
+        .kind = RDS_REQUEST_BIND,
+        .body = {.endpoint = *endpoint, .udp_port = options_get()->port},
+        .files = {2, {held_fd(&socket->file_fd), held_fd(&socket->far_end)}},
+    };
+    if (!address_is_loopback(&endpoint->address))
+        memcpy(exchange.body.net, options_get()->net, sizeof(exchange.body.net));
+    int error = introduce(socket, fd, &exchange);
+    if (!error)
+        endpoint->port = exchange.body.endpoint.port;
+    return error;
+}
+
+static int explain(int error, const struct rds_endpoint *endpoint)
+{
+    const char *reason = NULL;
+    switch (error) {
+    case 0:
+    case EADDRINUSE:
+    case EMFILE:
+    case ENOMEM:
+        return error;
+    case EXDEV:
+        reason = "programs with another --net or --port have RDS sockets there";
+        break;
+    case EPROTO:
+        reason = "another version of nonic has RDS sockets there; choose another --fabric";
+        break;
+    case EACCES:
+        reason = "another user holds its socket name; choose another --fabric";
+        break;
+    case ENODEV:
+        reason = RDS_OWNER_FILE " cannot open the device or listen there; try `nonic doctor`";
+        break;
+    default:
+        reason = strerror(error);
+    }
+    char text[INET6_ADDRSTRLEN];
+    log_message("cannot bind an RDS socket to %s: %s", address_text(&endpoint->address, text),
+                reason);
+    return EADDRNOTAVAIL;
+}
+
+/* An owner may be on its way out, or another program may be about to start one. */
+static int bind_patiently(struct rds_socket *socket, const struct fabric *fabric,
+                          struct rds_endpoint *endpoint)
+{
+    struct patience patience = patience_of(AGENT_TIMEOUT);
+    unsigned starts = 0;
+    for (unsigned round = 0; starts < STARTS_MAX && patience_remains(&patience); back_off(&round)) {
+        int fd = rds_owner_connect(fabric, &endpoint->address);
+        if (fd < 0 && errno == ECONNREFUSED && (fd = start_owner(fabric, endpoint)) >= 0)
+            starts++;
+        int error = fd < 0 ? errno : request_port(socket, fd, endpoint);
+        if (error != ECONNRESET && error != EAGAIN && (fd >= 0 || error != EADDRINUSE))
+            return error;
+    }
+    return ENODEV;
+}
+
+int rds_link_bind(struct rds_socket *socket, struct rds_endpoint *endpoint)
+{
+    struct fabric fabric;
+    int error = rds_find_fabric(&fabric);
+    if (error)
+        return error;
+    pthread_mutex_lock(&socket->lock);
+    error = explain(bind_patiently(socket, &fabric, endpoint), endpoint);
+    if (!error)
+        held_close(&socket->file_fd);
+    pthread_mutex_unlock(&socket->lock);
+    return error;
+}
+
+int rds_link_rejoin(struct rds_socket *socket)
+{
+    struct fabric fabric;
+    int error = rds_find_fabric(&fabric);
+    pthread_mutex_lock(&socket->lock);
+    if (!error && !load_relaxed(&socket->is_linked)) {
+        struct rds_exchange exchange = {.kind = RDS_REQUEST_JOIN,
+                                        .body.endpoint = socket->file->settings.local};
+        int fd = rds_owner_connect(&fabric, &exchange.body.endpoint.address);
+        error = fd < 0 ? errno : introduce(socket, fd, &exchange);
+    }
+    pthread_mutex_unlock(&socket->lock);
+    return owner_is_lost(error);
+}
+
+int rds_link_ask(struct rds_socket *socket, struct rds_exchange *exchange)
+{
+    int error = rds_link_ensure(socket);
+    if (error)
+        return error;
+    pthread_mutex_lock(&socket->lock);
+    error = rds_ask(held_fd(&socket->link), exchange);
+    pthread_mutex_unlock(&socket->lock);
+    return owner_is_lost(error);
+}
+
+/* A link that is full holds bells enough. */
+int rds_link_ring(struct rds_socket *socket)
+{
+    int error = rds_link_ensure(socket);
+    if (!error)
+        error = rds_exchange_send(held_fd(&socket->link),
+                                  &(struct rds_exchange){.kind = RDS_REQUEST_RING}, 0);
+    return error == EAGAIN ? 0 : owner_is_lost(error);
+}
+
+/* Unlike a process id, this descriptor needs no right to trace, and never means another process. */
+static int lend_memory(struct rds_socket *socket)
+{
+    int memory = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC);
+    if (memory < 0 && errno != EMFILE) {
+        log_message("RDMA on RDS sockets needs /proc/self/mem: %s", strerror(errno));
+        return EOPNOTSUPP;
+    }
+    struct rds_exchange exchange = {.kind = RDS_REQUEST_MEMORY, .files = {1, {memory}}};
+    int error = memory < 0 ? EMFILE : rds_ask(held_fd(&socket->link), &exchange);
+    close_quietly(memory);
+    socket->has_lent_memory = !error;
+    return error;
+}
+
+int rds_link_lend_memory(struct rds_socket *socket)
+{
+    int error = rds_link_ensure(socket);
+    pthread_mutex_lock(&socket->lock);
+    if (!error && !socket->has_lent_memory)
+        error = lend_memory(socket);
+    pthread_mutex_unlock(&socket->lock);
+    return owner_is_lost(error);
+}
+
+/* Waits until the owner has let go of our memory, which the program may now reuse. */
+void rds_link_close(struct rds_socket *socket)
+{
+    if (socket->has_lent_memory)
+        rds_ask(held_fd(&socket->link), &(struct rds_exchange){.kind = RDS_REQUEST_WITHDRAW});
+    socket->has_lent_memory = false;
+    store_relaxed(&socket->is_linked, false);
+    held_close(&socket->link);
+}

@@ -1,0 +1,26 @@
+/* This process's link to the owner of a socket's address. Calls return 0 or an errno value, which
+ * is ENETDOWN if the owner has died. */
+#pragma once
+
+#include "rds/socket/socket.h"
+
+int rds_find_fabric(struct fabric *fabric);
+
+/* Starts the owner if there is none. A port of zero in `endpoint` becomes the one chosen. */
+int rds_link_bind(struct rds_socket *socket, struct rds_endpoint *endpoint);
+
+int rds_link_rejoin(struct rds_socket *socket);
+
+/* For a bound socket. A forked child has no link at first. */
+static inline int rds_link_ensure(struct rds_socket *socket)
+{
+    return likely(load_acquire(&socket->is_linked)) ? 0 : rds_link_rejoin(socket);
+}
+
+int rds_link_ask(struct rds_socket *socket, struct rds_exchange *exchange);
+int rds_link_ring(struct rds_socket *socket);
+
+/* Lets the owner into this process's memory, until the link is closed. */
+int rds_link_lend_memory(struct rds_socket *socket);
+
+void rds_link_close(struct rds_socket *socket);

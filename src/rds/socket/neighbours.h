@@ -1,0 +1,17 @@
+/* Other sockets of the same address, into whose inboxes a sender puts its messages itself. */
+#pragma once
+
+#include "rds/socket/socket.h"
+
+struct rds_neighbour {
+    _Atomic uint32_t references;
+    uint16_t port;
+    struct rds_socket_file *file;
+    struct held far_end;
+};
+
+/* Returns 0 or an errno value, which is ENOENT if nobody has bound the port. */
+int rds_neighbour_get(struct rds_socket *socket, uint16_t port, struct rds_neighbour **neighbour);
+void rds_neighbour_put(struct rds_neighbour *neighbour);
+
+void rds_neighbours_forget(struct rds_socket *socket);

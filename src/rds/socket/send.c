@@ -1,0 +1,296 @@
+/* Sending: into a neighbour's inbox, or through the outbox to the owner. */
+#include "base/clock.h"
+#include "base/gid_table.h"
+#include "net/reach.h"
+#include "rds/socket/link.h"
+#include "rds/socket/naming.h"
+#include "rds/socket/neighbours.h"
+#include "rds/socket/rdma.h"
+
+#include <errno.h>
+#include <sched.h>
+
+/* Longer than any copy, so only a sender that is not running holds an inbox for this long. */
+#define LOCK_PATIENCE (20 * MILLISECOND)
+#define SPIN_TIME (50 * MICROSECOND)
+
+/* What an attempt gives if the message has to go through the owner. */
+#define NOT_DIRECT (-1)
+
+struct sending {
+    struct rds_socket *socket;
+    int fd, flags;
+    const struct msghdr *message;
+    uint32_t length;
+    struct rds_endpoint destination;
+    uint8_t tos;
+    bool is_to_own_address;
+    struct rds_extras extras;
+    struct rds_neighbour *neighbour;
+    uint64_t deadline; /* Zero before the first wait. */
+};
+
+static unsigned operation_count(const struct sending *sending)
+{
+    return sending->extras.has_rdma + sending->extras.has_atomic;
+}
+
+static bool may_block(const struct sending *sending)
+{
+    return !(sending->flags & MSG_DONTWAIT) && rds_descriptor_blocks(sending->fd);
+}
+
+/* Waits while `is_blocked` holds, or until something may have changed. */
+static int await(struct sending *sending, struct rds_event *event, uint64_t deadline,
+                 bool (*is_blocked)(struct sending *))
+{
+    for (uint64_t end = clock_now() + SPIN_TIME; clock_now() < end; sched_yield())
+        if (!is_blocked(sending))
+            return 0;
+    int error = sending->neighbour ? 0 : rds_link_ring(sending->socket);
+    uint32_t ticket = rds_event_prepare(event);
+    if (!error && is_blocked(sending))
+        error = CANCELLABLE(rds_event_wait(event, ticket, deadline));
+    return error || rds_socket_is_at(sending->socket, sending->fd) ? error : EBADF;
+}
+
+static bool is_congested(struct sending *sending)
+{
+    if (!sending->neighbour)
+        return rds_board_is_congested(sending->socket->board, &sending->destination, sending->tos);
+    struct rds_inbox *inbox = &sending->neighbour->file->inbox;
+    return (rds_inbox_is_congested(inbox) || atomic_load(&inbox->is_backlogged)) &&
+           !load_relaxed(&inbox->is_closed);
+}
+
+/* Arranges for a notice, and then looks again, since the relief may have come first. */
+static int refuse_for_congestion(struct sending *sending)
+{
+    atomic_fetch_or(&sending->socket->file->inbox.armed,
+                    RDS_CONG_MONITOR_MASK(sending->destination.port));
+    if (sending->neighbour) {
+        atomic_store(&sending->neighbour->file->inbox.has_refused, true);
+        atomic_store(&sending->neighbour->file->inbox.owner_awaits_relief, true);
+    }
+    if (!is_congested(sending))
+        return 0;
+    rds_socket_count(sending->socket, RDS_COUNT_CONG_SEND_ERROR, 1);
+    return ENOBUFS;
+}
+
+/* As in Linux, SO_SNDTIMEO does not bound this wait. */
+static int pass_congestion(struct sending *sending)
+{
+    int error = 0;
+    while (!error && is_congested(sending)) {
+        if (!may_block(sending))
+            return refuse_for_congestion(sending);
+        rds_socket_count(sending->socket, RDS_COUNT_CONG_SEND_BLOCKED, 1);
+        error = await(sending,
+                      sending->neighbour ? &sending->neighbour->file->inbox.relief
+                                         : &sending->socket->board->relief,
+                      NEVER, is_congested);
+    }
+    return error;
+}
+
+static int put_with_neighbour(struct sending *sending)
+{
+    const struct rds_endpoint *local = &sending->socket->file->settings.local;
+    struct rds_delivery delivery = {local->address,
+                                    local->port,
+                                    sending->extras.cookie,
+                                    sending->message->msg_iov,
+                                    sending->message->msg_iovlen,
+                                    sending->length};
+    int error = pass_congestion(sending);
+    if (error)
+        return error;
+    if (rds_inbox_put(&sending->neighbour->file->inbox, &sending->neighbour->far_end, &delivery,
+                      LOCK_PATIENCE) != 0)
+        return NOT_DIRECT;
+    rds_socket_count(sending->socket, RDS_COUNT_SEND_DIRECT, 1);
+    return 0;
+}
+
+static int send_directly(struct sending *sending)
+{
+    struct rds_socket *socket = sending->socket;
+    if (!sending->is_to_own_address || sending->destination.port == 0 || operation_count(sending) ||
+        options_get()->always_wire || atomic_load(&socket->file->outbox.unsettled_to_own_address))
+        return NOT_DIRECT;
+    int error = rds_neighbour_get(socket, sending->destination.port, &sending->neighbour);
+    if (error == ENOENT) {
+        rds_socket_count(socket, RDS_COUNT_RECV_DROP_NO_SOCK, 1);
+        return 0;
+    }
+    if (error)
+        return NOT_DIRECT;
+    error = put_with_neighbour(sending);
+    rds_neighbour_put(sending->neighbour);
+    sending->neighbour = NULL;
+    return error;
+}
+
+static struct rds_letter letter_for(const struct sending *sending, struct rds_outbox *outbox)
+{
+    /* An ack frees the buffer, and lets messages to neighbours go directly again. */
+    uint32_t unsettled = load_relaxed(&outbox->unsettled_bytes) + sending->length;
+    return (struct rds_letter){
+        .destination = sending->destination.address,
+        .cookie = sending->extras.cookie,
+        .client = sending->socket->client,
+        .port = sending->destination.port,
+        .vector_count = sending->extras.vector_count,
+        .tos = sending->tos,
+        .operation_count = (uint8_t)operation_count(sending),
+        .wants_ack = unsettled >= load_relaxed(&outbox->limit) / 2 || sending->is_to_own_address,
+        .is_silent = sending->extras.is_silent && sending->length == 0,
+    };
+}
+
+/* Under the outbox's lock. */
+static bool add_letter(struct sending *sending, struct rds_outbox *outbox)
+{
+    const struct rds_extras *extras = &sending->extras;
+    struct rds_letter letter = letter_for(sending, outbox);
+    size_t size = sizeof(letter) + rds_letter_attachment_size(&letter) + sending->length;
+    char *record = rds_outbox_is_full(outbox)
+                       ? NULL
+                       : rds_ring_reserve(&outbox->ring, size, load_relaxed(&outbox->limit));
+    if (!record)
+        return false;
+    char *next = mempcpy(record, &letter, sizeof(letter));
+    if (extras->has_rdma)
+        next = mempcpy(next, &extras->rdma, sizeof(extras->rdma));
+    if (extras->has_atomic)
+        next = mempcpy(next, &extras->atomic, sizeof(extras->atomic));
+    if (extras->has_rdma)
+        next = mempcpy(next, extras->vectors, extras->vector_count * sizeof(*extras->vectors));
+    rds_gather(next, sending->message->msg_iov, sending->message->msg_iovlen);
+
+    atomic_fetch_add(&outbox->unsettled_bytes, sending->length);
+    atomic_fetch_add(&outbox->unsettled_messages, 1);
+    if (sending->is_to_own_address)
+        atomic_fetch_add(&outbox->unsettled_to_own_address, 1);
+    rds_ring_commit(&outbox->ring, record, size, sending->length);
+    rds_outbox_choke(outbox, sending->fd, &sending->socket->far_end);
+    return true;
+}
+
+/* The ring itself may have been what was full. It has room once the owner has emptied it. */
+static bool lacks_room(struct sending *sending)
+{
+    struct rds_outbox *outbox = &sending->socket->file->outbox;
+    return rds_outbox_is_full(outbox) || !rds_ring_is_empty(&outbox->ring);
+}
+
+static int await_room(struct sending *sending)
+{
+    struct rds_socket *socket = sending->socket;
+    rds_socket_count(socket, RDS_COUNT_SEND_QUEUE_FULL, 1);
+    if (!may_block(sending)) {
+        int error = rds_link_ring(socket);
+        return error ? error : EAGAIN;
+    }
+    uint64_t timeout = load_relaxed(&socket->file->settings.send_timeout);
+    if (!sending->deadline)
+        sending->deadline = timeout ? clock_now() + timeout : NEVER;
+    return await(sending, &socket->file->outbox.room, sending->deadline, lacks_room);
+}
+
+static int send_through_owner(struct sending *sending)
+{
+    struct rds_outbox *outbox = &sending->socket->file->outbox;
+    int error = pass_congestion(sending);
+    for (bool is_added = false; !error && !is_added;) {
+        rds_lock(&outbox->lock);
+        is_added = add_letter(sending, outbox);
+        pthread_mutex_unlock(&outbox->lock);
+        if (!is_added)
+            error = await_room(sending);
+    }
+    full_barrier();
+    if (!error && !load_relaxed(&outbox->is_watched))
+        error = rds_link_ring(sending->socket);
+    return error;
+}
+
+/* Every operation may end in a status record, which must have a place. */
+static int send_with_statuses(struct sending *sending)
+{
+    _Atomic uint32_t *reserved = &sending->socket->file->inbox.statuses_reserved;
+    unsigned count = operation_count(sending);
+    if (count == 0)
+        return send_through_owner(sending);
+    int error = atomic_fetch_add(reserved, count) + count <= RDS_STATUSES_MAX
+                    ? send_through_owner(sending)
+                    : EAGAIN;
+    if (error)
+        atomic_fetch_sub(reserved, count);
+    return error;
+}
+
+/* The owner has nobody to tell that it cannot connect. */
+static bool is_reachable(struct rds_socket *socket, const struct in6_addr *destination)
+{
+    const struct in6_addr *source = &socket->file->settings.local.address;
+    if (options_get()->net[0] && !address_is_loopback(source))
+        return true;
+    pthread_mutex_lock(&socket->lock);
+    bool is_known = rds_same_address(&socket->reachable, destination) ||
+                    gid_is_local(destination) || reach_check(source, destination);
+    if (is_known)
+        socket->reachable = *destination;
+    pthread_mutex_unlock(&socket->lock);
+    return is_known;
+}
+
+static int check(struct sending *sending, size_t length)
+{
+    struct rds_socket *socket = sending->socket;
+    const struct msghdr *message = sending->message;
+    struct rds_settings *settings = &socket->file->settings;
+    if (sending->flags & ~MSG_DONTWAIT)
+        return EOPNOTSUPP;
+    bool is_named = message->msg_name && message->msg_namelen;
+    if (is_named && !rds_parse_name(message->msg_name, message->msg_namelen, &sending->destination))
+        return EINVAL;
+    if (!rds_socket_is_bound(socket) ||
+        (!is_named && !rds_connected_endpoint(socket, &sending->destination)))
+        return ENOTCONN;
+    const struct rds_endpoint *destination = &sending->destination;
+    if (rds_is_ipv4(&destination->address) != rds_is_ipv4(&settings->local.address) ||
+        (destination->scope && destination->scope != settings->local.scope))
+        return EOPNOTSUPP;
+    if (length > RDS_MESSAGE_MAX || length > load_relaxed(&socket->file->outbox.limit))
+        return EMSGSIZE;
+    sending->length = (uint32_t)length;
+    sending->tos = load_relaxed(&settings->tos);
+    sending->is_to_own_address = rds_same_address(&destination->address, &settings->local.address);
+    if (!sending->is_to_own_address && !is_reachable(socket, &destination->address))
+        return ENETUNREACH;
+    if (!load_relaxed(&settings->has_sent))
+        store_relaxed(&settings->has_sent, true);
+    return rds_link_ensure(socket);
+}
+
+ssize_t rds_send_message(struct rds_socket *socket, int fd, const struct msghdr *message, int flags)
+{
+    ssize_t length = rds_measure_parts(message);
+    if (length < 0)
+        return length;
+    struct sending sending = {.socket = socket, .fd = fd, .flags = flags, .message = message};
+    int error = check(&sending, (size_t)length);
+    if (!error && message->msg_controllen)
+        error = rds_extras_parse(socket, message, &sending.extras);
+    if (!error && (error = send_directly(&sending)) == NOT_DIRECT)
+        error = send_with_statuses(&sending);
+    if (error) {
+        rds_extras_undo(socket, &sending.extras);
+        return -error;
+    }
+    rds_socket_count(socket, RDS_COUNT_SEND_QUEUED, 1);
+    rds_socket_count(socket, RDS_COUNT_COPY_FROM_USER, sending.length);
+    return length;
+}

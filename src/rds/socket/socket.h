@@ -1,0 +1,63 @@
+/* What one process knows of an RDS socket. The rest is in the socket's file. */
+#pragma once
+
+#include "rds/shared/board.h"
+#include "rds/shared/boxes.h"
+#include "rds/shared/requests.h"
+#include "rds/socket/calls.h"
+
+#define RDS_NEIGHBOUR_SLOTS 64
+
+struct rds_neighbour;
+
+/* Never freed, only reused, so that a look-up needs no lock. */
+struct rds_socket {
+    struct rds_socket *next_in_bucket;
+    _Atomic uint64_t identity; /* SO_COOKIE of the descriptor. Zero while this is free. */
+    _Atomic uint32_t references;
+    atomic_bool is_listed; /* The table has a reference. */
+
+    struct rds_socket_file *file;
+    struct held far_end;
+    atomic_bool waits_are_long; /* So spinning would be in vain. */
+
+    pthread_mutex_t lock; /* For the rest, and held during a request. */
+    struct held file_fd;  /* Until the socket is bound. */
+    struct held link;
+    atomic_bool is_linked; /* Set with release, after the link, the board and the number. */
+    struct rds_board *board;
+    uint32_t client;
+    bool has_lent_memory;
+    struct in6_addr reachable; /* The last destination that was found so. */
+    struct rds_neighbour *neighbours[RDS_NEIGHBOUR_SLOTS];
+};
+
+/* After a sleep: another thread may have closed the descriptor. */
+bool rds_socket_is_at(const struct rds_socket *socket, int fd);
+
+static inline bool rds_socket_is_bound(const struct rds_socket *socket)
+{
+    return load_acquire(&socket->file->settings.is_bound);
+}
+
+static inline void rds_socket_count(struct rds_socket *socket, enum rds_counter which,
+                                    uint64_t amount)
+{
+    rds_count(rds_board_lane(socket->board, socket->file->settings.local.port), which, amount);
+}
+
+bool rds_descriptor_blocks(int fd);
+
+/* The total length, or a negative errno value. */
+ssize_t rds_measure_parts(const struct msghdr *message);
+
+/* Makes a sleep a cancellation point, as in the C library's own calls. No lock may be held. */
+#define CANCELLABLE(call)                                                 \
+    ({                                                                    \
+        int cancel_type;                                                  \
+        /* NOLINTNEXTLINE(cert-pos47-c) */                                \
+        pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type); \
+        __typeof__(call) outcome = (call);                                \
+        pthread_setcanceltype(cancel_type, NULL);                         \
+        outcome;                                                          \
+    })

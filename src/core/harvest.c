@@ -31,6 +31,8 @@ static NOINLINE enum outcome place_payload(const struct receive_queue *queue, ui
         if (!direct_read_at(home.fd, pieces, count, offset, facts->length))
             outcome = OUTCOME_RECEIVE_BROKEN;
     }
+    if (outcome == OUTCOME_DONE && imports_exist())
+        outcome = receive_queue_push(queue, position, facts->length);
     store_release(&arrival->unplaced, 0);
     return outcome;
 }

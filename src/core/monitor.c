@@ -50,8 +50,8 @@ void monitor_describe(struct qp *qp)
 /* The two ends are read at different times, so their distance may be out of range. */
 static struct queue_level level_of(uint32_t start, uint32_t end, uint32_t size)
 {
-    return (struct queue_level){(int32_t)(end - start) < 0 ? 0 : (uint32_t)min_u64(end - start, size),
-                                size};
+    return (struct queue_level){
+        (int32_t)(end - start) < 0 ? 0 : (uint32_t)min_u64(end - start, size), size};
 }
 
 static RACES_ON_PURPOSE struct queue_level cq_level(const struct cq *cq)

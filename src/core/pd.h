@@ -6,6 +6,7 @@
 struct pd {
     struct ibv_pd ibv; /* Regions and QPs match by its handle, which a parent domain shares. */
     struct object object;
+    bool is_imported;                          /* From another process. */
     struct ibv_parent_domain_init_attr parent; /* Zero for a plain domain. */
 };
 

@@ -4,6 +4,7 @@
 #include "base/service.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/import.h"
 #include "core/monitor.h"
 #include "core/port_events.h"
 #include "core/qp_table.h"
@@ -31,6 +32,7 @@ static void answer_doorbell(struct watch *watch)
     direct_read(watch->fd, &rings, sizeof(rings));
     qp_table_serve_mail();
     cq_table_serve_mail();
+    imports_serve_revocations();
 }
 
 static struct watch doorbell = {.readable = answer_doorbell};
@@ -143,6 +145,7 @@ static void after_fork_in_child(void)
         region_pages_forget_after_fork();
         regions_forget_after_fork();
         windows_forget_after_fork();
+        imports_forget_after_fork();
         extents_forget_after_fork();
         access_forget_after_fork();
         qp_table_forget_after_fork();

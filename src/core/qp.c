@@ -236,12 +236,43 @@ static void run_local_request(struct qp *qp)
         qp->path->skip_request(qp);
 }
 
+bool qp_push_results(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    if (!(opcode_table[wr->opcode].traits & OP_RETURNS_DATA) ||
+        import_push_all(wr->sg_list, (unsigned)wr->num_sge))
+        return true;
+    atomic_compare_exchange_strong(&qp->shared->gate, &(uint64_t){qp->gate},
+                                   gate_with_fault(qp->gate, OUTCOME_DONE));
+    service_arm(&qp->timer, 0);
+    qp_report_request(qp, wr, IBV_WC_LOC_PROT_ERR, 0, explain_request(qp, wr, IBV_WC_LOC_PROT_ERR));
+    return false;
+}
+
+/* False if a fence says that the bytes are not ready yet. */
+static bool pull_imported_bytes(struct send_queue *sends)
+{
+    struct ibv_send_wr *wr = send_queue_slot(sends, sends->runnable);
+    if (!(opcode_table[wr->opcode].traits & OP_CARRIES_DATA) || !request_is_imported(wr))
+        return true;
+    if (wr->send_flags & IBV_SEND_FENCE && sends->finished != sends->runnable)
+        return false;
+    access_begin();
+    bool pulled = import_pull_all(wr->sg_list, (unsigned)wr->num_sge);
+    access_end();
+    /* Without its keys it fails when its turn comes. */
+    for (int i = 0; i < wr->num_sge && !pulled; i++)
+        wr->sg_list[i].lkey = 0;
+    return true;
+}
+
 bool qp_advance(struct qp *qp)
 {
     struct send_queue *sends = &qp->sends;
     bool has_more = false;
     while (qp->state == IBV_QPS_RTS && sends->runnable != sends->posted) {
         if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits & OP_IS_LOCAL)) {
+            if (unlikely(imports_exist()) && !pull_imported_bytes(sends))
+                break;
             if (unlikely(checking) && !qp_is_reliable(qp))
                 explain_drop(qp, send_queue_slot(sends, sends->runnable));
             sends->runnable++;

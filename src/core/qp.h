@@ -4,6 +4,7 @@
 #include "core/explain/explain.h"
 #include "core/explain/misuse.h"
 #include "core/gate.h"
+#include "core/import.h"
 #include "core/path.h"
 #include "core/receive_queue.h"
 #include "core/send_queue.h"
@@ -25,7 +26,7 @@ struct qp {
     struct builder *builder; /* For the ibv_wr_* calls, or NULL. */
     struct object object;
     struct shared_qp *shared;
-    struct board_qp *shown; /* To watchers. */
+    struct board_qp *shown;         /* To watchers. */
     struct receive_queue *receives; /* Its own, or the SRQ's. */
     struct receiver *receiver;
     struct cq *send_cq;
@@ -131,6 +132,10 @@ static ALWAYS_INLINE bool qp_signals(const struct qp *qp, const struct ibv_send_
     return (wr->send_flags | qp->sends.signal_all) & IBV_SEND_SIGNALED;
 }
 
+/* Takes what a finished request has read to its imported buffers. If that fails it reports the
+ * request, and the QP enters the error state soon. */
+bool qp_push_results(struct qp *qp, const struct ibv_send_wr *wr);
+
 /* Ends the oldest request with success. */
 static ALWAYS_INLINE void qp_finish_request(struct qp *qp, const struct ibv_send_wr *wr,
                                             uint32_t length)
@@ -138,6 +143,8 @@ static ALWAYS_INLINE void qp_finish_request(struct qp *qp, const struct ibv_send
     if (unlikely(qp->notes))
         misuse_check_buffers(qp, qp->sends.finished);
     qp->sends.finished++;
+    if (unlikely(imports_exist()) && !qp_push_results(qp, wr))
+        return;
     if (qp_signals(qp, wr))
         qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);
 }

@@ -1,7 +1,9 @@
 #include "core/receive_queue.h"
 
 #include "base/check.h"
+#include "core/access.h"
 #include "core/harvest.h"
+#include "core/import.h"
 #include "core/region.h"
 #include "rules/cause.h"
 #include "shm/heap.h"
@@ -234,4 +236,15 @@ enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t posit
             outcome = OUTCOME_RECEIVE_BROKEN;
     }
     return outcome;
+}
+
+enum outcome receive_queue_push(const struct receive_queue *queue, uint32_t position,
+                                uint64_t length)
+{
+    struct scatter scatter;
+    ring_read(&queue->ring, position, length, &scatter);
+    access_begin();
+    bool pushed = import_push_all(scatter.sges, scatter.count);
+    access_end();
+    return pushed ? OUTCOME_DONE : OUTCOME_RECEIVE_BROKEN;
 }

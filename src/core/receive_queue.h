@@ -99,6 +99,10 @@ static inline void receive_queue_repost(struct receive_queue *queue, uint32_t sl
 void receive_queue_flush(struct receive_queue *queue);
 void receive_queue_clear(struct receive_queue *queue);
 
+/* Takes a message that has been placed in imported buffers to their home. */
+enum outcome receive_queue_push(const struct receive_queue *queue, uint32_t position,
+                                uint64_t length);
+
 /* Checks a receive's keys, and describes the room for its first `length` bytes in MAX_SGE pieces
  * or fewer. Needs no lock while the position is claimed. */
 enum outcome receive_queue_map(const struct receive_queue *queue, uint32_t position,

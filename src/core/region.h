@@ -10,8 +10,9 @@
 
 #define FLUSH_ACCESS (NEWER_ACCESS_FLUSH_GLOBAL | NEWER_ACCESS_FLUSH_PERSISTENT)
 /* A region with none of these needs only its PD, access and bounds checked. */
-#define REGION_SPECIAL \
-    (REGION_HOLED | REGION_PROTECTED | REGION_WINDOW | REGION_NULL | IBV_ACCESS_ON_DEMAND)
+#define REGION_SPECIAL                                                                 \
+    (REGION_HOLED | REGION_IMPORTED | REGION_PROTECTED | REGION_WINDOW | REGION_NULL | \
+     IBV_ACCESS_ON_DEMAND)
 
 struct region {
     /* Any thread reads these. The key is stored last, with release; after that only the key, the
@@ -49,11 +50,13 @@ void region_bind(struct region *region, const struct region_facts *wanted);
 /* When this returns, nobody touches the memory through this region. */
 void region_unbind(struct region *region);
 
+COLD struct region *region_find_imported(uint32_t key);
+
 static ALWAYS_INLINE struct region *region_find(uint32_t key)
 {
     struct region *region = table_entry(&region_table, segment_region_index(&home, key));
     if (unlikely(!region || !key || __atomic_load_n(&region->facts.key, __ATOMIC_ACQUIRE) != key))
-        return NULL;
+        return region_find_imported(key);
     return region;
 }
 

@@ -48,7 +48,8 @@ static bool visits_range(struct drain *drain, uint64_t guard_value)
 {
     const struct range_drain *range = container_of(drain, struct range_drain, drain);
     const struct region *region = region_find(guard_key(guard_value));
-    return region && region->range.start < range->end && range->start < region->range.end;
+    return region && region->shared && region->range.start < range->end &&
+           range->start < region->range.end;
 }
 
 /* False if a visitor stays. Sets `*found_evicted` if one had to be evicted. */

@@ -39,12 +39,22 @@ static enum outcome map_word(const struct qp *qp, unsigned access, uint32_t rkey
                                                                 : OUTCOME_ACCESS_ERROR;
 }
 
+static enum outcome run_on_imported(uint32_t rkey, uint64_t iova, unsigned opcode,
+                                    uint64_t compare_or_add, uint64_t swap, uint64_t *original)
+{
+    return import_run_on_word(rkey, iova, opcode, compare_or_add, swap, original)
+               ? OUTCOME_DONE
+               : OUTCOME_OPERATION_FAILED;
+}
+
 enum outcome responder_run_atomic(const struct qp *qp, enum ibv_wr_opcode opcode, uint32_t rkey,
                                   uint64_t iova, uint64_t compare_or_add, uint64_t swap,
                                   uint64_t *original)
 {
     void *word = NULL;
     enum outcome outcome = map_word(qp, IBV_ACCESS_REMOTE_ATOMIC, rkey, iova, &word);
+    if (outcome == OUTCOME_DONE && import_has_key(rkey))
+        return run_on_imported(rkey, iova, opcode, compare_or_add, swap, original);
     if (outcome == OUTCOME_DONE)
         *original = request_run_atomic(opcode, word, compare_or_add, swap);
     return outcome;
@@ -54,6 +64,8 @@ enum outcome responder_write_word(const struct qp *qp, uint32_t rkey, uint64_t i
 {
     void *place = NULL;
     enum outcome outcome = map_word(qp, IBV_ACCESS_REMOTE_WRITE, rkey, iova, &place);
+    if (outcome == OUTCOME_DONE && import_has_key(rkey))
+        return run_on_imported(rkey, iova, NEWER_WR_ATOMIC_WRITE, 0, word, &word);
     if (outcome == OUTCOME_DONE)
         __atomic_store_n((uint64_t *)place, word, __ATOMIC_RELEASE);
     return outcome;
@@ -111,6 +123,9 @@ static void announce(struct qp *qp, unsigned news)
 
 void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicited)
 {
+    if (unlikely(imports_exist()) && facts->outcome == OUTCOME_DONE &&
+        !(opcode_table[facts->opcode].traits & OP_NAMES_REGION))
+        facts->outcome = receive_queue_push(qp->receives, qp->claim, facts->length);
     facts->qp_index = qp->index;
     facts->incarnation = gate_incarnation(qp->gate);
     if (qp->ibv.qp_type != IBV_QPT_UD && qp->ibv.qp_type != QPT_XRC_DOOR)

@@ -4,7 +4,8 @@
 
 #include "core/qp.h"
 
-/* Memory that a request names. With no length there is no key to check, and `*bytes` is NULL. */
+/* Memory that a request names. With no length there is no key to check, and `*bytes` is NULL.
+ * The key may be imported, so call import_pull before reading and import_push after writing. */
 enum outcome responder_map(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                            uint64_t length, void **bytes);
 

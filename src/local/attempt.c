@@ -83,6 +83,16 @@ static enum verdict write_and_notify(struct attempt *attempt)
     return attempt_conclude(attempt, result, OUTCOME_ACCESS_ERROR);
 }
 
+/* Only the owner can change its keys, sync its files or reach what it has imported. */
+static enum verdict leave_to_owner(struct attempt *attempt)
+{
+    uint32_t position = 0;
+    if (opcode_table[attempt->wr->opcode].traits & OP_TAKES_RECEIVE &&
+        !ring_find(&attempt->target->ring, &position))
+        return delivery_not_ready(attempt, position);
+    return VERDICT_RELAY;
+}
+
 static enum verdict use_region(struct attempt *attempt)
 {
     struct target *target = attempt->target;
@@ -93,6 +103,8 @@ static enum verdict use_region(struct attempt *attempt)
         enum sight sight = target_see_region(target, request_rkey(attempt->wr));
         if (sight == SIGHT_CHANGING)
             return VERDICT_BUSY;
+        if (sight == SIGHT_HIDDEN)
+            return leave_to_owner(attempt);
         if (sight == SIGHT_NO_SUCH_KEY ||
             !region_allows(&target->region.facts, target->pd, target->qpn, info->remote_access,
                            iova, length))
@@ -108,16 +120,6 @@ static enum verdict use_region(struct attempt *attempt)
     if (info->traits & OP_IS_ATOMIC)
         return run_atomic(attempt);
     return info->traits & OP_TAKES_RECEIVE ? write_and_notify(attempt) : copy_bytes(attempt);
-}
-
-/* Only the owner can change its keys or sync its files. */
-static enum verdict leave_to_owner(struct attempt *attempt)
-{
-    uint32_t position = 0;
-    if (opcode_table[attempt->wr->opcode].traits & OP_TAKES_RECEIVE &&
-        !ring_find(&attempt->target->ring, &position))
-        return delivery_not_ready(attempt, position);
-    return VERDICT_RELAY;
 }
 
 enum verdict attempt_connect(struct attempt *attempt, uint32_t key)

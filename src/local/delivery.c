@@ -96,6 +96,9 @@ static enum method choose_method(struct attempt *attempt, struct plan *plan)
     bool must_wait = false;
     for (const struct ibv_sge *sge = scatter->sges; sge < scatter->sges + scatter->count; sge++) {
         enum sight sight = see_buffer(target, sge);
+        in_reach &= sight != SIGHT_HIDDEN;
+        if (sight == SIGHT_HIDDEN)
+            continue;
         if (sight != SIGHT_CLEAR) {
             plan->outcome = OUTCOME_RECEIVE_BROKEN;
             return sight == SIGHT_CHANGING ? METHOD_LATER : METHOD_REFUSE;
@@ -146,9 +149,12 @@ static enum transfer_result leave_payload(struct attempt *attempt, const struct 
     const struct gather *gather = &attempt->gather;
     struct shared_arrival *arrival = ring_arrival(&target->ring, plan->position);
     for (unsigned i = 0; i < plan->scatter.count; i++) {
-        if (plan->scatter.count > 1 && see_buffer(target, &plan->scatter.sges[i]) != SIGHT_CLEAR)
+        enum sight sight =
+            method == METHOD_CARRY ? SIGHT_CLEAR : see_buffer(target, &plan->scatter.sges[i]);
+        if (sight == SIGHT_CLEAR)
+            mark_deferred(target);
+        else if (sight != SIGHT_HIDDEN)
             return TRANSFER_AGAIN;
-        mark_deferred(target);
     }
     if (method == METHOD_CARRY)
         span_read(&(struct span){gather->pieces, 0}, arrival->payload, gather->length);

@@ -1,6 +1,7 @@
 #include "local/local.h"
 
 #include "core/access.h"
+#include "core/import.h"
 #include "core/monitor.h"
 #include "core/qp_table.h"
 #include "local/express.h"
@@ -91,7 +92,8 @@ static void fail(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status
 static NOINLINE bool run_in_full(struct qp *qp, struct link *link, const struct ibv_send_wr *wr,
                                  bool evicted)
 {
-    if (send_queue_check(&qp->sends, wr) != 0 || opcode_table[wr->opcode].traits & OP_IS_LOCAL)
+    if (send_queue_check(&qp->sends, wr) != 0 || opcode_table[wr->opcode].traits & OP_IS_LOCAL ||
+        (unlikely(imports_exist()) && request_is_imported(wr)))
         return false;
     struct attempt attempt; /* Too large to clear. */
     attempt.qp = qp;

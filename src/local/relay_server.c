@@ -102,8 +102,11 @@ static enum outcome serve_region(struct relay_server *relay, struct qp *qp,
         outcome = claim(qp, record);
     if (outcome != OUTCOME_DONE)
         return outcome;
-    if (!(info->traits & OP_RETURNS_DATA ? copy_out(relay, record, bytes.iov_base)
-                                         : copy_in(relay, record, &bytes)))
+    uint64_t iova = record->iova + record->offset;
+    if (!(info->traits & OP_RETURNS_DATA
+              ? import_pull(record->rkey, iova, record->length) &&
+                    copy_out(relay, record, bytes.iov_base)
+              : copy_in(relay, record, &bytes) && import_push(record->rkey, iova, record->length)))
         return OUTCOME_ACCESS_ERROR;
     if (info->traits & OP_TAKES_RECEIVE && is_last_part(record))
         complete(relay, qp, record, OUTCOME_DONE);

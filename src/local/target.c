@@ -2,8 +2,6 @@
 
 #include "rules/timing.h"
 
-#include <string.h>
-
 void target_init(struct target *target, enum ibv_qp_type type)
 {
     *target = (struct target){.type = type, .gate = NO_GATE};
@@ -120,20 +118,12 @@ enum sight target_read_region(struct target *target, uint32_t key)
     struct seen_region *region = &target->region;
     region->facts.key = 0;
     region->shared = key ? segment_region(&target->peer->segment, key) : NULL;
-    if (!region->shared)
-        return SIGHT_NO_SUCH_KEY;
-
-    uint64_t words[ARRAY_SIZE(region->shared->facts)];
-    region->version = load_acquire(&region->shared->version);
-    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-        words[i] = load_acquire(&region->shared->facts[i]);
-    if (region->version % 2 || !target_region_is_current(target))
+    struct region_facts facts = {0};
+    if (region->shared && !shared_region_read(region->shared, &facts, &region->version))
         return SIGHT_CHANGING;
-
-    struct region_facts facts;
-    memcpy(&facts, words, sizeof(facts));
-    if (facts.key != key)
-        return SIGHT_NO_SUCH_KEY;
+    if (!key || facts.key != key)
+        return load_acquire(&target->peer->segment.header->has_imports) ? SIGHT_HIDDEN
+                                                                        : SIGHT_NO_SUCH_KEY;
     if (facts.flags & REGION_FROZEN)
         return SIGHT_CHANGING;
     region->facts = facts;

@@ -51,6 +51,7 @@ struct target {
 enum sight {
     SIGHT_CLEAR,
     SIGHT_NO_SUCH_KEY,
+    SIGHT_HIDDEN,   /* Only the owner can tell. */
     SIGHT_CHANGING, /* Leave, and try again. */
 };
 

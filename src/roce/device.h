@@ -54,6 +54,9 @@ struct roce_device {
     /* `access` is one IBV_ACCESS_REMOTE_* flag. With no length, there is no key to check. */
     enum outcome (*map_remote)(struct roce_qp *qp, unsigned access, uint32_t rkey, uint64_t address,
                                uint32_t length, uint8_t **bytes);
+    /* Optional. All of a write has been stored in what map_remote gave. */
+    enum outcome (*wrote_remote)(struct roce_qp *qp, uint32_t rkey, uint64_t address,
+                                 uint32_t length);
     /* Checks the alignment too. An atomic write stores `swap_or_add`. */
     enum outcome (*run_atomic)(struct roce_qp *qp, const struct roce_request *request,
                                uint64_t *original);

@@ -100,9 +100,12 @@ static enum outcome take_write(struct roce_qp *qp, const struct roce_packet *pac
 
     struct iovec piece = {bytes, packet->payload_length};
     span_write(&(struct span){&piece, 0}, packet->payload, packet->payload_length);
-    if (traits & HAS_IMMEDIATE)
+    if (traits & IS_LAST && qp->device->wrote_remote)
+        outcome =
+            qp->device->wrote_remote(qp, responder->rkey, responder->address, responder->length);
+    if (traits & HAS_IMMEDIATE && outcome == OUTCOME_DONE)
         complete_receive(qp, packet, OUTCOME_DONE, responder->length, 0);
-    return OUTCOME_DONE;
+    return outcome;
 }
 
 /* An XRC message is collected, and goes to its SRQ in one piece. */

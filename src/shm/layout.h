@@ -54,9 +54,13 @@ struct segment_header {
     _Atomic uint32_t qpn_blocks[MAX_QPN_BLOCKS_PER_PROCESS];
     _Atomic uint32_t region_chunks[MAX_MR / REGIONS_PER_CHUNK];
 
+    /* The owner: some of its keys are in no table here, so only it can call a key unknown. */
+    _Atomic uint32_t has_imports;
+
     /* Visitors add a table index and then ring the doorbell. */
     struct ready_set qp_mail CACHE_ALIGNED;
     struct ready_set cq_mail CACHE_ALIGNED;
+    struct ready_set region_mail CACHE_ALIGNED;
 
     /* Rows go by the visitor's first QP block. It sets its bit before it uses the row. */
     _Atomic uint64_t rows_in_use[QPN_BLOCK_COUNT / 64] CACHE_ALIGNED;
@@ -73,6 +77,7 @@ enum region_flag {
     REGION_WINDOW = 1 << 19,     /* For remote access only. */
     REGION_NULL = 1 << 20,       /* Every address means its first byte. */
     REGION_PROTECTED = 1 << 21,  /* mprotect has taken rights from part of it. */
+    REGION_IMPORTED = 1 << 22,   /* See core/import.h. */
 };
 
 struct region_facts {
@@ -93,7 +98,8 @@ struct shared_region {
     _Atomic uint32_t version;
     /* Visitors: one more than the index of the CQ that holds payloads for it, or MANY_CQS. */
     _Atomic uint32_t deferred_into;
-    _Atomic uint32_t former_key; /* The owner, for explanations: the last that it withdrew. */
+    _Atomic uint32_t former_key;  /* The owner, for explanations: the last that it withdrew. */
+    _Atomic uint32_t revoked_key; /* An importer sets it; the owner deregisters and clears it. */
     _Atomic uint64_t facts[sizeof(struct region_facts) / sizeof(uint64_t)];
 } CACHE_ALIGNED;
 

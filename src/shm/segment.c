@@ -2,6 +2,8 @@
 
 #include "base/direct_io.h"
 
+#include <string.h>
+
 bool segment_map(struct segment *segment, int fd)
 {
     if (!reserve_create(&segment->mapping, SEGMENT_MAPPED_SIZE, fd))
@@ -20,6 +22,16 @@ struct shared_region *segment_region(struct segment *segment, uint32_t key)
     uint32_t ref = load_acquire(&segment->header->region_chunks[index / REGIONS_PER_CHUNK]);
     struct shared_region *chunk = segment_at(segment, ref, sizeof(*chunk) * REGIONS_PER_CHUNK);
     return chunk ? &chunk[index % REGIONS_PER_CHUNK] : NULL;
+}
+
+bool shared_region_read(struct shared_region *shared, struct region_facts *facts, uint32_t *version)
+{
+    uint64_t words[ARRAY_SIZE(shared->facts)];
+    *version = load_acquire(&shared->version);
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        words[i] = load_acquire(&shared->facts[i]);
+    memcpy(facts, words, sizeof(words));
+    return *version % 2 == 0 && load_acquire(&shared->version) == *version;
 }
 
 struct shared_qp *segment_qp(struct segment *segment, uint32_t qpn, uint32_t *index)

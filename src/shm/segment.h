@@ -59,6 +59,12 @@ static inline uint32_t segment_region_index(const struct segment *segment, uint3
 
 /* NULL if the owner has no table entry for it. */
 struct shared_region *segment_region(struct segment *segment, uint32_t key);
+
+/* False if the owner is changing them. */
+bool shared_region_read(struct shared_region *shared, struct region_facts *facts,
+                        uint32_t *version);
+
+/* NULL if the owner has no such block of numbers. */
 struct shared_qp *segment_qp(struct segment *segment, uint32_t qpn, uint32_t *index);
 
 void segment_ring(const struct segment *segment);

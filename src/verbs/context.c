@@ -55,26 +55,31 @@ static void fill_operations(struct verbs_context *verbs)
     };
 }
 
-NONIC_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+struct ibv_context *verbs_open_device(int cmd_fd)
 {
-    if (!device_is_ours(device) || !options_get())
+    if (!options_get())
         return fail_null(EINVAL);
     struct context *context = calloc(1, sizeof(*context));
     if (!context)
         return NULL;
     struct ibv_context *ibv = &context->verbs.context;
     int error = context_open(context);
-    if (!error && (error = context_add_descriptor(ibv)) != 0)
+    if (!error && (error = context_add_descriptor(ibv, cmd_fd)) != 0)
         context_close(context);
     if (error) {
         free(context);
         return fail_null(error);
     }
     fill_operations(&context->verbs);
-    ibv->device = device;
+    ibv->device = device_get();
     ibv->num_comp_vectors = COMPLETION_VECTORS;
     pthread_mutex_init(&ibv->mutex, NULL);
     return ibv;
+}
+
+NONIC_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    return device_is_ours(device) ? verbs_open_device(-1) : fail_null(EINVAL);
 }
 
 NONIC_EXPORT int ibv_close_device(struct ibv_context *ibv)

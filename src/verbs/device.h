@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+struct ibv_device *device_get(void);
 bool device_is_ours(const struct ibv_device *device);
 
 /* Both fill exactly `size` bytes, whichever headers the caller was built with, and return 0 or an

@@ -20,6 +20,11 @@ static struct {
     .device.ibdev_path = DEVICE_SYSFS_PATH,
 };
 
+struct ibv_device *device_get(void)
+{
+    return &ours.device;
+}
+
 bool device_is_ours(const struct ibv_device *device)
 {
     return device == &ours.device;

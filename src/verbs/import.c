@@ -1,13 +1,15 @@
 /* Contexts and objects that are imported by descriptor and handle. Within one process these are
- * further names for the same things. */
+ * further names for the same things. Between processes see core/import.h. */
+#include "core/import.h"
 #include "base/direct_io.h"
+#include "verbs/context_file.h"
 #include "verbs/dm.h"
 #include "verbs/mr.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* One ibv_open_device or ibv_import_device that has not been closed, or one imported region. */
+/* One ibv_open_device or ibv_import_device that has not been closed, or one imported object. */
 struct name {
     struct list link;
     void *of;
@@ -17,7 +19,7 @@ struct name {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list contexts = LIST_INITIALIZER(contexts);
-static struct list regions = LIST_INITIALIZER(regions);
+static struct list handles = LIST_INITIALIZER(handles);
 
 static void before_fork(void)
 {
@@ -70,14 +72,14 @@ static unsigned drop_name(struct list *names, const void *of)
     return count;
 }
 
-int context_add_descriptor(struct ibv_context *context)
+int context_add_descriptor(struct ibv_context *context, int cmd_fd)
 {
-    context->cmd_fd = (int)syscall(SYS_memfd_create, "nonic-context", MFD_CLOEXEC);
-    if (context->cmd_fd < 0)
-        return errno;
-    if (add_name(&contexts, context, context->cmd_fd))
-        return 0;
-    direct_close(context->cmd_fd);
+    context->cmd_fd = cmd_fd < 0 ? context_file_create() : cmd_fd;
+    int error = cmd_fd >= 0 ? context_file_join(cmd_fd) : context->cmd_fd < 0 ? errno : 0;
+    if (error || add_name(&contexts, context, context->cmd_fd))
+        return error;
+    if (cmd_fd < 0)
+        direct_close(context->cmd_fd);
     return ENOMEM;
 }
 
@@ -101,7 +103,7 @@ NONIC_EXPORT struct ibv_context *ibv_import_device(int fd)
     }
     pthread_mutex_unlock(&lock);
     if (!context)
-        return fail_null(S_ISREG(identity.st_mode) && !identity.st_nlink ? EOPNOTSUPP : EINVAL);
+        return verbs_open_device(fd);
     return add_name(&contexts, context, fd) ? context : fail_null(ENOMEM);
 }
 
@@ -126,15 +128,27 @@ static struct object *find(struct ibv_context *ibv, enum object_kind kind, uint3
     return found;
 }
 
-NONIC_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+void import_forget(const void *object)
 {
-    struct object *object = find(context, OBJECT_PD, handle);
-    return object ? &container_of(object, struct pd, object)->ibv : fail_null(ENOENT);
+    while (drop_name(&handles, object))
+        continue;
 }
 
+NONIC_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+{
+    if (!context_file_has_pd(context->cmd_fd, handle))
+        return fail_null(ENOENT);
+    struct object *object = find(context, OBJECT_PD, handle);
+    struct ibv_pd *pd =
+        object ? &container_of(object, struct pd, object)->ibv : pd_import(context, handle);
+    return !pd || !pd_of(pd)->is_imported || add_name(&handles, pd, -1) ? pd : fail_null(ENOMEM);
+}
+
+/* Like a region's, the handle may be one that another has deallocated. */
 NONIC_EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 {
-    (void)pd;
+    if (drop_name(&handles, pd) == 1)
+        object_destroy(&pd_of(pd)->object);
 }
 
 NONIC_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle)
@@ -148,26 +162,66 @@ NONIC_EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
     (void)dm;
 }
 
+static struct import *import_from_member(const struct ibv_pd *pd, uint32_t key, uint64_t *length)
+{
+    uint32_t tags[CONTEXT_MEMBERS];
+    struct import *import = NULL;
+    int error = ENOENT;
+    for (unsigned left = context_file_members(pd->context->cmd_fd, tags);
+         left && error == ENOENT;) {
+        struct peer *member = peer_get(tags[--left] % QPN_BLOCK_COUNT);
+        if (member && segment_tag(&member->segment) == tags[left]) {
+            import = import_open(member, key, pd->handle, length);
+            error = import ? 0 : errno;
+        }
+        if (member)
+            peer_put(member);
+    }
+    errno = error;
+    return import;
+}
+
+static void release_import(struct object *object)
+{
+    struct mr *mr = container_of(object, struct mr, object);
+    import_forget(mr);
+    import_close(mr->import);
+    object_unuse(&pd_of(mr->ibv.pd)->object);
+    free(mr);
+}
+
 NONIC_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
 {
-    const struct region *region = region_find(handle);
-    if (!region || region->window || region->facts.pd != pd->handle)
-        return fail_null(ENOENT);
-    struct mr *mr = calloc(1, sizeof(*mr));
-    if (!mr || !add_name(&regions, mr, -1)) {
+    struct mr *mr = object_allocate(pd->context, sizeof(*mr));
+    if (!mr || !add_name(&handles, mr, -1)) {
         free(mr);
         return fail_null(ENOMEM);
     }
-    mr->original = container_of(region->owner, struct mr, object);
-    mr->ibv = mr->original->ibv;
-    mr->ibv.pd = pd;
-    mr->ibv.addr = NULL;
+    const struct region *region = region_find(handle);
+    uint64_t length = 0;
+    if (region && region->owner && !region->window && region->facts.pd == pd->handle) {
+        mr->original = container_of(region->owner, struct mr, object);
+        length = mr->original->ibv.length;
+    } else if ((mr->import = import_from_member(pd, handle, &length))) {
+        object_use(&pd_of(pd)->object);
+        object_register(&mr->object, pd->context, "an imported region", release_import);
+    } else {
+        int error = errno;
+        ibv_unimport_mr(&mr->ibv);
+        return fail_null(error);
+    }
+    mr->ibv = (struct ibv_mr){pd->context, pd, NULL, length, handle, handle, handle};
     return &mr->ibv;
 }
 
 /* The handle of the region's creator may be unimported too, even after the region has gone. */
 NONIC_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
 {
-    if (drop_name(&regions, mr_of(ibv)))
-        free(mr_of(ibv));
+    struct mr *mr = mr_of(ibv);
+    if (!drop_name(&handles, mr))
+        return;
+    if (mr->import)
+        object_destroy(&mr->object);
+    else
+        free(mr);
 }

@@ -2,6 +2,7 @@
 #include "verbs/mr.h"
 
 #include "core/explain/misuse.h"
+#include "core/import.h"
 #include "core/null_memory.h"
 #include "memory/mappings.h"
 
@@ -142,9 +143,11 @@ struct ibv_mr *verbs_alloc_null_mr(struct ibv_pd *pd)
 NONIC_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
     struct mr *mr = mr_of(ibv);
-    if (!mr->original)
+    if (!mr->original && !mr->import)
         return with_errno(object_destroy(&mr->object));
-    int error = object_destroy(&mr->original->object);
+    if (mr->import && !object_is_inherited(&mr->object))
+        import_revoke(mr->import);
+    int error = mr->original ? object_destroy(&mr->original->object) : 0;
     if (!error)
         ibv_unimport_mr(ibv);
     return with_errno(error);
@@ -153,7 +156,7 @@ NONIC_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 static int check_change(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
 {
     if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || object_is_inherited(&mr->object) ||
-        mr->original || mr->memory || mr->region->facts.flags & REGION_NULL ||
+        mr->original || mr->import || mr->memory || mr->region->facts.flags & REGION_NULL ||
         (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context)) ||
         (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
         return EINVAL;

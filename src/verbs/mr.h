@@ -9,7 +9,8 @@ struct mr {
     struct object object;
     struct region *region;
     struct object *memory; /* The device memory that it covers, or NULL. */
-    struct mr *original;   /* Set if this is only an imported handle. */
+    struct mr *original;   /* Set if this is only an imported handle, */
+    struct import *import; /* or this, if the region is another process's. */
 };
 
 static inline struct mr *mr_of(struct ibv_mr *ibv)

@@ -25,8 +25,15 @@ static inline int verb_result(const char *verb, int error)
 /* Zeroed memory for a new object of `context`, or NULL with errno. */
 void *object_allocate(struct ibv_context *context, size_t size);
 
+/* A context whose cmd_fd is that of another process's, or with -1 its own. NULL with errno. */
+struct ibv_context *verbs_open_device(int cmd_fd);
+struct ibv_pd *pd_import(struct ibv_context *context, uint32_t handle);
+
+/* An imported object is going away, whoever still has its handle. */
+void import_forget(const void *object);
+
 /* Sets cmd_fd, by which the context can be imported. Returns 0 or an errno value. */
-int context_add_descriptor(struct ibv_context *context);
+int context_add_descriptor(struct ibv_context *context, int cmd_fd);
 /* Undoes one opening or import. True if it was the last. */
 bool context_drop_descriptor(struct ibv_context *context);
 

@@ -1,5 +1,7 @@
 /* Protection, parent and thread domains. */
 #include "base/profile.h"
+#include "shm/home.h"
+#include "verbs/context_file.h"
 #include "verbs/objects.h"
 
 #include <stdlib.h>
@@ -29,13 +31,25 @@ static void for_each_dependency(const struct pd *pd, void (*action)(struct objec
 static void release(struct object *object)
 {
     struct pd *pd = container_of(object, struct pd, object);
+    if (object->kind == OBJECT_PD && !pd->is_imported && !object->context->closing)
+        context_file_set_pd(pd->ibv.context->cmd_fd, pd->ibv.handle, false);
+    import_forget(&pd->ibv);
     for_each_dependency(pd, object_unuse);
     atomic_fetch_sub(&count, 1);
     free(pd);
 }
 
+/* PDs can be shared, so each process numbers its own from a random start. */
+static uint32_t fresh_handle(struct ibv_context *context)
+{
+    uint32_t handle = ((uint32_t)home.identity >> 1) + atomic_fetch_add(&last_handle, 1) + 1;
+    context_file_set_pd(context->cmd_fd, handle, true);
+    return handle;
+}
+
+/* With `handle` zero the domain is a new one. */
 static struct ibv_pd *alloc_pd(struct ibv_context *context,
-                               const struct ibv_parent_domain_init_attr *parent)
+                               const struct ibv_parent_domain_init_attr *parent, uint32_t handle)
 {
     struct pd *pd = object_allocate(context, sizeof(*pd));
     if (!pd)
@@ -47,7 +61,8 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context,
         return fail_null(ENOMEM);
     }
     pd->ibv.context = context;
-    pd->ibv.handle = parent->pd ? parent->pd->handle : atomic_fetch_add(&last_handle, 1) + 1;
+    pd->ibv.handle = handle ? handle : fresh_handle(context);
+    pd->is_imported = handle && !parent->pd;
     pd->object.kind = parent->pd ? OBJECT_OTHER : OBJECT_PD;
     object_register(&pd->object, context, "a PD", release);
     return &pd->ibv;
@@ -55,7 +70,12 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context,
 
 NONIC_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-    return alloc_pd(context, &(struct ibv_parent_domain_init_attr){0});
+    return alloc_pd(context, &(struct ibv_parent_domain_init_attr){0}, 0);
+}
+
+struct ibv_pd *pd_import(struct ibv_context *context, uint32_t handle)
+{
+    return alloc_pd(context, &(struct ibv_parent_domain_init_attr){0}, handle);
 }
 
 struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
@@ -74,12 +94,16 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
         !parent.pd || parent.pd->context != context ||
         (parent.td && parent.td->context != context) || !parent.alloc != !parent.free)
         return fail_null(EINVAL);
-    return alloc_pd(context, &parent);
+    return alloc_pd(context, &parent, parent.pd->handle);
 }
 
 NONIC_EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
 {
-    return with_errno(object_destroy(&pd_of(ibv)->object));
+    struct pd *pd = pd_of(ibv);
+    /* An importer that deallocates ends the domain for everybody. */
+    if (!atomic_load(&pd->object.users) && !object_is_inherited(&pd->object))
+        pd->is_imported = false;
+    return with_errno(object_destroy(&pd->object));
 }
 
 static void release_td(struct object *object)

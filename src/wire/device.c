@@ -63,7 +63,19 @@ static enum outcome map_remote(struct roce_qp *engine, unsigned access, uint32_t
     void *mapped;
     enum outcome outcome = responder_map(owner(engine), access, rkey, address, length, &mapped);
     *bytes = mapped;
+    /* The engine maps the rest of a read again for each output that it fills. */
+    if (unlikely(imports_exist()) && outcome == OUTCOME_DONE && access == IBV_ACCESS_REMOTE_READ &&
+        !import_pull(rkey, address, min_u64(length, (uint64_t)OUTPUT_MAX_BATCHES * BATCH_MAX_SIZE)))
+        return OUTCOME_ACCESS_ERROR;
     return outcome;
+}
+
+static enum outcome wrote_remote(struct roce_qp *engine, uint32_t rkey, uint64_t address,
+                                 uint32_t length)
+{
+    (void)engine;
+    return likely(!imports_exist()) || import_push(rkey, address, length) ? OUTCOME_DONE
+                                                                          : OUTCOME_ACCESS_ERROR;
 }
 
 static enum outcome run_atomic(struct roce_qp *engine, const struct roce_request *request,
@@ -139,6 +151,7 @@ const struct roce_device link_device = {
     .map_request = map_request,
     .complete_request = complete_request,
     .map_remote = map_remote,
+    .wrote_remote = wrote_remote,
     .run_atomic = run_atomic,
     .flush = flush,
     .invalidate = invalidate,

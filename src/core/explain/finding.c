@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 bool found(struct finding *finding, enum cause cause, const char *format, ...)
 {
@@ -105,11 +104,13 @@ static bool find_fault_in(struct finding *finding, const struct region_facts *fa
 bool find_key_fault(struct finding *finding, struct segment *segment, const struct key_use *use)
 {
     struct shared_region *shared = use->key ? segment_region(segment, use->key) : NULL;
-    uint64_t words[ARRAY_SIZE(shared->facts)] = {0};
-    for (size_t i = 0; shared && i < ARRAY_SIZE(words); i++)
-        words[i] = load_acquire(&shared->facts[i]);
-    struct region_facts facts;
-    memcpy(&facts, words, sizeof(facts));
+    const struct region *imported = segment == &home ? region_find_imported(use->key) : NULL;
+    if (imported)
+        return find_fault_in(finding, &imported->facts, use);
+    struct region_facts facts = {0};
+    uint32_t version = 0;
+    if (shared)
+        shared_region_read(shared, &facts, &version);
     if (shared && facts.key == use->key)
         return find_fault_in(finding, &facts, use);
     if (shared && load_relaxed(&shared->former_key) == use->key)

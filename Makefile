@@ -3,6 +3,7 @@
 #   make           build/nonic, with its library and agent
 #   make demo      stock RDMA programs over the device
 #   make test      every test, then the sanitizer builds
+#   make stock     every stock program in every setting, with what `make test` leaves out
 #   make compat    UCX, libfabric, MPI and others over the device, with what `make test` leaves out
 #   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
 #   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
@@ -16,7 +17,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all demo test compat test-fio soak bench lint format install clean
+.PHONY: all demo test stock compat test-fio soak bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -32,12 +33,12 @@ test:
 	@scripts/install-packages build demo test
 	@scripts/test "$(BUILD)"
 
-compat:
+stock compat:
 	@scripts/install-packages build demo test
 	@prefix=$$(scripts/conda-prefix) && cmake -S . -B "$(BUILD)" --log-level=WARNING \
 		-DNONIC_TESTS=ON -DNONIC_CONDA_PREFIX="$$prefix"
 	@cmake --build "$(BUILD)"
-	@cd "$(BUILD)" && ctest --build-config slow --label-regex '^compat$$' --output-on-failure
+	@cd "$(BUILD)" && ctest --build-config slow --label-regex '^$@$$' --output-on-failure
 
 soak:
 	@scripts/install-packages build test

@@ -2,7 +2,8 @@ set(NONIC_CONDA_PREFIX "" CACHE PATH "A conda-forge environment with a recent rd
 
 # stock_test(GROUP PROGRAM [OPTION...]): the tests GROUP/PROGRAM_OPTIONS/WAY. The script `run` knows
 # how to start each program and what it must print. The ways net1500 and net9000 run between two
-# network namespaces.
+# network namespaces, and the way check under --check. `make test` has Debian's programs on every
+# way into memory, and a sample of the rest; `make stock` has them all.
 function(stock_test group program)
   get_filename_component(name ${program} NAME)
   string(JOIN "_" name ${name} ${ARGN})
@@ -15,7 +16,12 @@ function(stock_test group program)
     if(name STREQUAL "rdma_xserver-c_x" AND way MATCHES "net")
       continue() # XRC has only the local path.
     endif()
-    add_test(NAME ${group}/${name}/${way}
+    set(restriction CONFIGURATIONS slow)
+    if(way STREQUAL mapped OR (group STREQUAL stock AND way MATCHES "cross|relay") OR
+       (group STREQUAL stock AND NOT ARGN AND NOT name STREQUAL mckey))
+      set(restriction)
+    endif()
+    add_test(NAME ${group}/${name}/${way} ${restriction}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${program} ${ARGN})
     # Both sides spin.
     set_tests_properties(${group}/${name}/${way} PROPERTIES ENVIRONMENT ${setting}

@@ -2,6 +2,7 @@
 #include "core/qp_modify.h"
 #include "verbs/objects.h"
 #include "verbs/paths.h"
+#include "wire/wire.h"
 
 /* As in libibverbs, the public `state` changes only in the calls below. */
 
@@ -10,7 +11,13 @@ NONIC_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attribute
     struct qp *qp = qp_of(ibv);
     if (object_is_inherited(&qp->object))
         return with_errno(EINVAL);
+    /* An adapter would have taken in the answers that wait, and not flush their requests. */
+    bool flushes = mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_ERR;
+    if (flushes && wire_is_in_use())
+        wire_catch_up();
     spin_lock(&qp->lock);
+    if (flushes)
+        qp_attend(qp);
     int error = qp_modify(qp, attributes, (unsigned)mask, choose_path);
     if (!error && mask & IBV_QP_STATE)
         ibv->state = attributes->qp_state;

@@ -130,6 +130,16 @@ int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
     return taken;
 }
 
+void wire_catch_up(void)
+{
+    int saved_errno = errno;
+    spin_lock(&driver.reading);
+    for (int reads = 0; reads < READS_PER_WAKE && drive(clock_now()); reads++)
+        continue;
+    spin_unlock(&driver.reading);
+    errno = saved_errno;
+}
+
 void driver_pause_reading(void)
 {
     spin_lock(&driver.reading);

@@ -32,5 +32,8 @@ static inline bool wire_is_in_use(void)
 /* As cq_poll, but reads the sockets if the CQ is empty. */
 int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time);
 
+/* Takes in the packets that have arrived. The caller holds no QP's lock. */
+void wire_catch_up(void);
+
 /* The program has armed a CQ, so it may stop polling. */
 void wire_expect_sleep(void);

@@ -271,12 +271,34 @@ static void a_flush_may_meet_arriving_messages(struct peer *peer)
     }
 }
 
+/* As when a peer disconnects on getting its last message. The traffic before that makes polls the
+ * only readers of packets. */
+static void a_delivered_send_is_not_flushed(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    for (int round = 0; round < 20; round++) {
+        for (uint64_t id = 0; id < 40; id++) {
+            post(&a, .opcode = IBV_WR_RDMA_WRITE, .id = id);
+            expect_send(&a, id, IBV_WC_SUCCESS);
+        }
+        post_receive(&b, 1, NO_SGE);
+        post_send(&a, 1, NO_SGE);
+        expect_receive(&b, 1, IBV_WC_SUCCESS);
+        move_to(&b, IBV_QPS_ERR);
+        move_to(&a, IBV_QPS_ERR);
+        expect_send(&a, 1, IBV_WC_SUCCESS);
+        reconnect_pair(&a, &b);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(the_error_state_flushes_old_and_new_work),
         DEVICE_TEST(receives_are_flushed_before_there_is_a_connection),
         PAIR_TEST(finished_work_comes_before_the_flushed),
+        PEER_TEST(a_delivered_send_is_not_flushed),
         PAIR_TEST(what_a_qp_uses_is_busy),
         PAIR_TEST(unpolled_completions_go_with_their_qp),
         PAIR_TEST(a_message_outlives_its_sender),

@@ -11,11 +11,22 @@
 #define SECOND UINT64_C(1000000000)
 #define NEVER UINT64_MAX
 
-static inline uint64_t clock_now(void)
+static inline uint64_t clock_read(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+/* The processor time that this thread has used. */
+static inline uint64_t clock_work(void)
+{
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static inline struct timespec clock_timespec(uint64_t time)

@@ -79,9 +79,11 @@ bool extents_overlap(uint64_t start, uint64_t end)
     return found;
 }
 
-static void charge_time(uint64_t start)
+/* Time in which others had the processor is not ours to pay for. */
+static void charge_time(uint64_t work_before)
 {
-    extents.rested_at = max_u64(extents.rested_at, start) + (clock_now() - start) * TIME_SHARE;
+    extents.rested_at =
+        max_u64(extents.rested_at, clock_now()) + (clock_work() - work_before) * TIME_SHARE;
 }
 
 static bool is_of_home(const struct mapping *mapping)
@@ -204,14 +206,14 @@ struct extent *extent_move_in(uint64_t start, uint64_t end)
 {
     start = align_up(start, page_size());
     end = align_down(end, page_size());
-    uint64_t now = clock_now();
     struct solitude solitude;
-    if (start >= end || extents.rested_at > now + TIME_BURST * TIME_SHARE ||
+    if (start >= end || extents.rested_at > clock_now() + TIME_BURST * TIME_SHARE ||
         extents.next_offset == SEGMENT_FILE_SIZE || !solitude_begin(&solitude))
         return NULL;
+    uint64_t work = clock_work();
     struct extent *extent = move_alone(start, end);
     solitude_end(&solitude);
-    charge_time(now);
+    charge_time(work);
     return extent;
 }
 
@@ -334,7 +336,7 @@ static uint64_t swap_back_parts(const struct extent *extent, bool anywhere, bool
 
 void extent_move_back(struct extent *extent, bool still_mapped_elsewhere)
 {
-    uint64_t now = clock_now();
+    uint64_t work = clock_work();
     uint64_t length = extent->range.end - extent->range.start;
     peers_unmap_own_window(extent->index);
 
@@ -354,5 +356,5 @@ void extent_move_back(struct extent *extent, bool still_mapped_elsewhere)
     extents.bytes -= length;
     if (!still_mapped_elsewhere)
         table_give_back(&extents.table, extent->index);
-    charge_time(now);
+    charge_time(work);
 }

@@ -58,10 +58,8 @@ static uint64_t read_timestamp(struct ibv_cq_ex *extended)
 
 static uint64_t read_wall_clock(struct ibv_cq_ex *extended)
 {
-    struct timespec wall;
-    clock_gettime(CLOCK_REALTIME, &wall);
     uint64_t age = clock_now() - read_timestamp(extended);
-    return (uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec - age;
+    return clock_read(CLOCK_REALTIME) - age;
 }
 
 void cq_cursor_init(struct ibv_cq_ex *extended)

@@ -1,6 +1,7 @@
 /* Verbs and connections between two hosts. The test's own process is on the near one. */
 #include "cm/ids.h"
 #include "hosts/two_hosts.h"
+#include "support/xrc.h"
 #include "unit/base/unit.h"
 
 #include <arpa/inet.h>
@@ -57,6 +58,28 @@ static void lost_packets_lose_no_byte(void)
     struct peer *far = set_up();
     lose_packets();
     exchange_megabytes(far, 5);
+}
+
+static void xrc_reaches_every_process_of_a_lossy_host(void)
+{
+    int domain = create_domain_file();
+    struct peer *owners[2] = {set_up()};
+    owners[1] = far_peer();
+    lose_packets();
+    struct xrc_connection connection = open_connection(owners[0], domain);
+    for (size_t i = 0; i < LENGTH_OF(owners); i++) {
+        struct sink sink = open_sink(owners[i], domain, &connection);
+        FOR_EACH_OPCODE(opcode)
+            for (int round = 0; round < (is_atomic(opcode) ? 30 : 2); round++)
+                expect_opcode_works(toward(&connection, &sink), &sink.end, opcode,
+                                    is_atomic(opcode) ? 8 : LONG_MESSAGE);
+    }
+}
+
+static void relayed_xrc_survives_loss_too(void)
+{
+    setenv("NONIC_MEMORY", "relay", 1);
+    xrc_reaches_every_process_of_a_lossy_host();
 }
 
 static void index_0_and_the_mtu_are_the_interfaces(void)
@@ -205,6 +228,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(every_operation_reaches_another_host),
         DEVICE_TEST(lost_packets_lose_no_byte),
+        DEVICE_TEST(xrc_reaches_every_process_of_a_lossy_host),
+        DEVICE_TEST(relayed_xrc_survives_loss_too),
         DEVICE_TEST(index_0_and_the_mtu_are_the_interfaces),
         DEVICE_TEST(near_and_far_peers_share_an_srq_and_a_cq),
         DEVICE_TEST(one_list_of_datagrams_goes_near_and_far),

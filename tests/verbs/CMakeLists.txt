@@ -16,3 +16,13 @@ else()
 endif()
 set_tests_properties(verbs/newer_headers_test PROPERTIES LABELS behaviour TIMEOUT 120
                      ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0 SKIP_RETURN_CODE 77)
+
+# Packets for XRC go on to their SRQs by the local path, so both settings matter.
+foreach(way cross relay)
+  string(MD5 fabric "${PROJECT_BINARY_DIR}/verbs/xrc_test/wire-${way}")
+  add_test(NAME verbs/xrc_test/wire-${way}
+           COMMAND ${PROJECT_BINARY_DIR}/nonic run --fabric test-${fabric} --path wire --
+                   $<TARGET_FILE:verbs_xrc_test>)
+  set_tests_properties(verbs/xrc_test/wire-${way} PROPERTIES LABELS behaviour TIMEOUT 120
+                       ENVIRONMENT "NONIC_MEMORY=${way};ASAN_OPTIONS=verify_asan_link_order=0")
+endforeach()

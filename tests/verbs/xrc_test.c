@@ -1,94 +1,17 @@
 /* XRC. The send QP is in this process, and the receive QP and the SRQs may each be in another. */
 #include "base/newer_verbs.h"
 #include "support/support.h"
+#include "support/xrc.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-
-#define LONG_MESSAGE (600 * KIB + 5)
 
 /* Peers inherit these, so they are made before any is started. */
 static int domain_file, other_domain_file;
 
-static int create_file(void)
-{
-    int fd = memfd_create("xrc-domain", MFD_CLOEXEC);
-    assert_true(fd >= 0);
-    return fd;
-}
-
-static struct ibv_xrcd *open_xrcd(int fd, int flags)
-{
-    struct ibv_xrcd_init_attr init = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
-    return ibv_open_xrcd(device(), &init);
-}
-
-/* An SRQ, with a CQ and memory. Its `qp_num` is that of the receive QP. */
-struct sink {
-    struct endpoint end;
-    struct ibv_xrcd *xrcd;
-    uint32_t number;
-    int fd;
-};
-
-static void open_xrcd_here(void *argument)
-{
-    struct sink *sink = argument;
-    sink->xrcd = own(open_xrcd(sink->fd, O_CREAT));
-}
-
-static void open_sink_here(void *argument)
-{
-    struct sink *sink = argument;
-    open_xrcd_here(sink);
-    struct ibv_srq_init_attr_ex init = {
-        .attr = {.max_wr = DEFAULT_DEPTH, .max_sge = 1},
-        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
-                     IBV_SRQ_INIT_ATTR_CQ,
-        .srq_type = IBV_SRQT_XRC,
-        .pd = sink->end.pd,
-        .xrcd = sink->xrcd,
-        .cq = sink->end.recv_cq,
-    };
-    sink->end.srq = own(ibv_create_srq_ex(device(), &init));
-    assert_int_equal(ibv_get_srq_num(sink->end.srq, &sink->number), 0);
-}
-
-struct connection {
-    struct endpoint sender, receiver;
-};
-
-static struct sink open_sink(struct peer *owner, int fd, const struct connection *connection)
-{
-    struct sink sink = {
-        .end = {.owner = owner, .pd = pd_open(owner), .qp_num = connection->receiver.qp_num},
-        .fd = fd};
-    sink.end.send_cq = sink.end.recv_cq = cq_open(owner, 2 * DEFAULT_DEPTH);
-    sink.end.buffer = buffer_open(owner, sink.end.pd, LONG_MESSAGE + PAGE, 0,
-                                  FULL_ACCESS | NEWER_ACCESS_FLUSH_GLOBAL);
-    peer_call(owner, open_sink_here, &sink, sizeof sink);
-    return sink;
-}
-
-static struct connection open_connection(struct peer *receiving)
-{
-    struct sink domain = {.fd = domain_file};
-    peer_call(receiving, open_xrcd_here, &domain, sizeof domain);
-    struct connection connection = {
-        endpoint_open(NULL, .type = IBV_QPT_XRC_SEND, .buffer_size = LONG_MESSAGE + PAGE,
-                      .operations = BASIC_OPERATIONS | NEWER_QP_EX_WITH_ATOMIC_WRITE |
-                                    NEWER_QP_EX_WITH_FLUSH),
-        endpoint_open(receiving, .type = IBV_QPT_XRC_RECV, .xrcd = domain.xrcd),
-    };
-    connection.receiver.attr.qp_access_flags |= NEWER_ACCESS_FLUSH_GLOBAL;
-    connect_pair(&connection.sender, &connection.receiver);
-    return connection;
-}
-
 /* One SRQ beside the receive QP, one beside the send QP, and one in a third process. */
 struct scene {
-    struct connection connection;
+    struct xrc_connection connection;
     struct sink sinks[3];
 };
 
@@ -97,23 +20,17 @@ struct scene {
 
 static struct scene open_scene(void)
 {
-    domain_file = create_file();
-    other_domain_file = create_file();
+    domain_file = create_domain_file();
+    other_domain_file = create_domain_file();
     struct peer *owners[] = {peer_start(), NULL, peer_start()};
-    struct scene scene = {.connection = open_connection(owners[0])};
+    struct scene scene = {.connection = open_connection(owners[0], domain_file)};
     for (size_t i = 0; i < LENGTH_OF(owners); i++)
         scene.sinks[i] = open_sink(owners[i], domain_file, &scene.connection);
     return scene;
 }
 
-static const struct endpoint *toward(struct connection *connection, const struct sink *sink)
-{
-    connection->sender.remote_srqn = sink->number;
-    return &connection->sender;
-}
-
 /* After a failure both ends are in error, and the SRQ is unharmed. */
-static void recover(struct connection *connection, const struct sink *sink)
+static void recover(struct xrc_connection *connection, const struct sink *sink)
 {
     expect_state(&connection->sender, IBV_QPS_ERR);
     expect_state(&connection->receiver, IBV_QPS_ERR);
@@ -123,7 +40,7 @@ static void recover(struct connection *connection, const struct sink *sink)
 
 static void a_domain_belongs_to_its_file(void)
 {
-    int fd = create_file();
+    int fd = create_domain_file();
     expect_null(open_xrcd(fd, 0), EAGAIN);
     struct ibv_xrcd *first = own(open_xrcd(fd, O_CREAT | O_EXCL));
     expect_null(open_xrcd(fd, O_CREAT | O_EXCL), EINVAL);
@@ -138,7 +55,7 @@ static void a_domain_belongs_to_its_file(void)
 
 static void a_domain_ends_with_its_last_process(void)
 {
-    struct sink domain = {.fd = create_file()};
+    struct sink domain = {.fd = create_domain_file()};
     struct peer *peer = peer_start();
     peer_call(peer, open_xrcd_here, &domain, sizeof domain);
     expect_null(open_xrcd(domain.fd, O_CREAT | O_EXCL), EINVAL);
@@ -148,8 +65,8 @@ static void a_domain_ends_with_its_last_process(void)
 
 static void each_half_does_only_its_own_work(void)
 {
-    domain_file = create_file();
-    struct connection connection = open_connection(NULL);
+    domain_file = create_domain_file();
+    struct xrc_connection connection = open_connection(NULL, domain_file);
     struct sink sink = open_sink(NULL, domain_file, &connection);
     assert_int_equal(ibv_close_xrcd(sink.xrcd), EBUSY);
     assert_int_equal(ibv_destroy_cq(sink.end.recv_cq), EBUSY);
@@ -165,33 +82,6 @@ static void each_half_does_only_its_own_work(void)
     expect_working(toward(&connection, &sink), &sink.end);
 }
 
-static void check_opcode(const struct endpoint *from, const struct endpoint *to,
-                         enum ibv_wr_opcode opcode, size_t length)
-{
-    const uint64_t seed = length + opcode + 1;
-    fill(&from->buffer, 0, length, returns_data(opcode) ? BLANK : seed);
-    fill(&to->buffer, 0, length, returns_data(opcode) ? seed : BLANK);
-    uint64_t before = load_word(&to->buffer, 0);
-    if (takes_receive(opcode))
-        post_receive(to, 5, sge_at(&to->buffer, 0, length));
-    expect_request(from, IBV_WC_SUCCESS, .opcode = opcode,
-                   .local = sge_at(&from->buffer, 0, length), .remote = remote_at(&to->buffer, 0),
-                   .immediate = 77, .compare_add = before, .swap = 9);
-    if (takes_receive(opcode)) {
-        struct ibv_wc wc = expect_receive(to, 5, IBV_WC_SUCCESS);
-        assert_int_equal(wc.opcode, is_send(opcode) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM);
-        assert_int_equal(wc.byte_len, length);
-        assert_int_equal(wc.wc_flags & IBV_WC_WITH_IMM ? wc.imm_data : 0,
-                         has_immediate(opcode) ? 77 : 0);
-    }
-    expect_pattern(&from->buffer, 0, length, seed);
-    if (is_atomic(opcode))
-        assert_int_equal(load_word(&to->buffer, 0),
-                         opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? 9 : 2 * before);
-    else
-        expect_pattern(&to->buffer, 0, length, seed);
-}
-
 static void every_opcode_reaches_every_process(void)
 {
     const size_t lengths[] = {0, 8, 5000, LONG_MESSAGE};
@@ -200,7 +90,8 @@ static void every_opcode_reaches_every_process(void)
     FOR_EACH_OPCODE(opcode)
         for (size_t i = 0; i < LENGTH_OF(lengths); i++)
             if (!is_atomic(opcode) || lengths[i] == 8)
-                check_opcode(toward(&scene.connection, sink), &sink->end, opcode, lengths[i]);
+                expect_opcode_works(toward(&scene.connection, sink), &sink->end, opcode,
+                                    lengths[i]);
 }
 
 static void a_flush_and_an_atomic_write_reach_every_process(void)
@@ -259,7 +150,7 @@ static void several_connections_share_an_srq(void)
     const size_t count = 8;
     const size_t length = 30000;
     struct scene scene = open_scene();
-    struct connection connections[] = {scene.connection, open_connection(NULL)};
+    struct xrc_connection connections[] = {scene.connection, open_connection(NULL, domain_file)};
     const struct sink *sink = &scene.sinks[2];
     for (size_t slot = 0; slot < 2 * count; slot++)
         post_receive(&sink->end, slot, sge_at(&sink->end.buffer, slot * length, length));
@@ -283,7 +174,7 @@ static void several_connections_share_an_srq(void)
 static void a_send_waits_for_a_receive_as_long_as_it_may(void)
 {
     struct scene scene = open_scene();
-    struct connection *connection = &scene.connection;
+    struct xrc_connection *connection = &scene.connection;
     fill(&connection->sender.buffer, 0, 3 * PAGE, 1);
     FOR_EACH_SINK(sink, scene)
     {
@@ -302,7 +193,7 @@ static void a_send_waits_for_a_receive_as_long_as_it_may(void)
 static void an_srq_outside_the_domain_is_out_of_reach(void)
 {
     struct scene scene = open_scene();
-    struct connection *connection = &scene.connection;
+    struct xrc_connection *connection = &scene.connection;
     struct peer *receiving = connection->receiver.owner;
     struct sink foreign = open_sink(receiving, other_domain_file, connection);
     struct sink unshared = open_sink(receiving, -1, connection);
@@ -326,7 +217,7 @@ static void an_srq_outside_the_domain_is_out_of_reach(void)
 static void a_bad_request_breaks_the_connection_but_not_the_srq(void)
 {
     struct scene scene = open_scene();
-    struct connection *connection = &scene.connection;
+    struct xrc_connection *connection = &scene.connection;
     struct ibv_sge bytes = sge_at(&connection->sender.buffer, 0, 3 * PAGE);
     FOR_EACH_SINK(sink, scene)
     {
@@ -358,7 +249,7 @@ static void a_bad_request_breaks_the_connection_but_not_the_srq(void)
 static void the_receive_qp_decides_what_is_allowed(void)
 {
     struct scene scene = open_scene();
-    struct connection *connection = &scene.connection;
+    struct xrc_connection *connection = &scene.connection;
     connection->receiver.attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
     reconnect_pair(&connection->sender, &connection->receiver);
     FOR_EACH_SINK(sink, scene)
@@ -373,7 +264,7 @@ static void the_receive_qp_decides_what_is_allowed(void)
 }
 
 /* The word is in no whole page of a region, so its owner has to run the atomic. */
-static void post_relayed_atomic(struct connection *connection, const struct sink *sink)
+static void post_relayed_atomic(struct xrc_connection *connection, const struct sink *sink)
 {
     struct buffer word = buffer_open(sink->end.owner, sink->end.pd, 8, 64, FULL_ACCESS);
     peer_pause(sink->end.owner);
@@ -385,7 +276,7 @@ static void post_relayed_atomic(struct connection *connection, const struct sink
 static void a_stopped_owner_holds_up_no_other_connection(void)
 {
     struct scene scene = open_scene();
-    struct connection other = open_connection(scene.connection.receiver.owner);
+    struct xrc_connection other = open_connection(scene.connection.receiver.owner, domain_file);
     struct sink sink = open_sink(other.receiver.owner, domain_file, &other);
     post_relayed_atomic(&scene.connection, &scene.sinks[2]);
     expect_working(toward(&other, &sink), &sink.end);
@@ -405,12 +296,12 @@ static void the_death_of_an_owner_fails_the_request(void)
 static void a_reset_leaves_the_srq_to_the_next_request(void)
 {
     struct scene scene = open_scene();
-    struct connection *connection = &scene.connection;
+    struct xrc_connection *connection = &scene.connection;
     post_relayed_atomic(connection, &scene.sinks[2]);
     reconnect_pair(&connection->sender, &connection->receiver);
     peer_resume(scene.sinks[2].end.owner);
     FOR_EACH_OPCODE(opcode)
-        check_opcode(&connection->sender, &scene.sinks[2].end, opcode, 8);
+        expect_opcode_works(&connection->sender, &scene.sinks[2].end, opcode, 8);
 }
 
 int main(int argc, char **argv)

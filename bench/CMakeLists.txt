@@ -6,3 +6,6 @@ target_link_libraries(baseline PRIVATE Threads::Threads)
 
 add_executable(open_device open_device.c)
 target_link_libraries(open_device PRIVATE ${IBVERBS_LIBRARY})
+
+add_executable(post_rate post_rate.c)
+target_link_libraries(post_rate PRIVATE ${IBVERBS_LIBRARY})

@@ -9,13 +9,13 @@
 struct builder {
     struct spinlock lock; /* Held from ibv_wr_start to the end of the list. */
     int error;
-    uint32_t count;
+    uint32_t room;               /* For more requests in this list. */
     uint32_t opcodes;            /* A bit for each one that the QP was created with. */
     struct ibv_send_wr *current; /* Its buffers lie behind it, and inline data behind those. */
     struct ibv_send_wr head;     /* Its `next` is the list, and it takes stray setters. */
     struct ibv_sge head_buffers[MAX_SGE + MAX_INLINE_DATA / sizeof(struct ibv_sge)];
     uint32_t stride;
-    char *slots;
+    char *slots, *next_slot;
 };
 
 static struct qp *qp_behind(struct ibv_qp_ex *extended)
@@ -28,7 +28,8 @@ static void start(struct ibv_qp_ex *extended)
     struct builder *builder = qp_behind(extended)->builder;
     spin_lock(&builder->lock);
     builder->error = 0;
-    builder->count = 0;
+    builder->room = qp_behind(extended)->sends.depth;
+    builder->next_slot = builder->slots;
     builder->current = &builder->head;
 }
 
@@ -53,27 +54,32 @@ static int verbs_wr_complete(struct ibv_qp_ex *extended)
     int error = object_is_inherited(&qp->object) ? EINVAL : builder->error;
     if (!error && qp->ibv.qp_type == IBV_QPT_UD)
         error = check_addresses(builder);
-    if (likely(!error && builder->count))
-        error = qp_post_all(qp, builder->head.next, builder->count);
+    if (likely(!error && builder->head.next))
+        error = qp_post_all(qp, builder->head.next, qp->sends.depth - builder->room);
     spin_unlock(&builder->lock);
     return with_errno(error);
 }
 
 /* After an error the list is lost, and what follows is built where it does no harm. */
+static NOINLINE struct ibv_send_wr *begin_in_vain(const struct qp *qp, unsigned opcode)
+{
+    struct builder *builder = qp->builder;
+    builder->error =
+        builder->room
+            ? because(EOPNOTSUPP, "the QP was created without opcode %u in its send_ops_flags",
+                      opcode)
+            : because(ENOMEM, "the list is longer than max_send_wr, which is %u", qp->sends.depth);
+    return builder->current = &builder->head;
+}
+
 static ALWAYS_INLINE struct ibv_send_wr *begin(struct ibv_qp_ex *extended, unsigned opcode)
 {
-    const struct qp *qp = qp_behind(extended);
-    struct builder *builder = qp->builder;
-    if (unlikely(builder->count == qp->sends.depth || !(builder->opcodes >> opcode & 1))) {
-        builder->error =
-            builder->count == qp->sends.depth
-                ? because(ENOMEM, "the list is longer than max_send_wr, which is %u",
-                          qp->sends.depth)
-                : because(EOPNOTSUPP, "the QP was created without opcode %u in its send_ops_flags",
-                          opcode);
-        return builder->current = &builder->head;
-    }
-    struct ibv_send_wr *wr = (void *)(builder->slots + (size_t)builder->count++ * builder->stride);
+    struct builder *builder = qp_behind(extended)->builder;
+    if (unlikely(!builder->room || !(builder->opcodes >> opcode & 1)))
+        return begin_in_vain(qp_behind(extended), opcode);
+    struct ibv_send_wr *wr = (void *)builder->next_slot;
+    builder->next_slot += builder->stride;
+    builder->room--;
     builder->current->next = wr;
     builder->current = wr;
     wr->wr_id = extended->wr_id;
@@ -108,7 +114,7 @@ static void refuse(struct ibv_qp_ex *extended, int error)
 static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address, uint32_t length)
 {
     struct ibv_send_wr *wr = qp_behind(extended)->builder->current;
-    wr->sg_list[0] = (struct ibv_sge){address, length, lkey};
+    *(struct ibv_sge *)(wr + 1) = (struct ibv_sge){address, length, lkey};
     wr->num_sge = 1;
 }
 

@@ -1,10 +1,11 @@
 nonic_unit_tests(measure)
 
-# Every kind of workload, with no program but ours, so the sanitizers run it too.
+# Every kind of workload, with no program but ours, so AddressSanitizer runs it too.
+# ThreadSanitizer cannot see the order that the other process imposes on the device's writes.
 foreach(tool ping bench io)
   add_test(NAME tools/${tool}_workloads
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/workloads_test ${PROJECT_BINARY_DIR} ${tool})
-  set_tests_properties(tools/${tool}_workloads PROPERTIES TIMEOUT 120 LABELS "behaviour;threads")
+  set_tests_properties(tools/${tool}_workloads PROPERTIES TIMEOUT 120 LABELS behaviour)
 endforeach()
 
 # The rest preload the library into the system's programs, which a sanitizer's runtime does not allow.

@@ -146,7 +146,9 @@ static uint64_t count_arrivals(const struct team *team)
     uint64_t sum = 0;
     for (size_t i = 0; i < team_lane_count(team); i++) {
         const struct lane *lane = &team->lanes[i];
-        sum += team->receives ? lane->received : *(const uint64_t *)(const void *)lane->sink;
+        sum += team->receives
+                   ? lane->received
+                   : __atomic_load_n((const uint64_t *)(const void *)lane->sink, __ATOMIC_RELAXED);
     }
     return sum;
 }

@@ -9,3 +9,7 @@ target_link_libraries(open_device PRIVATE ${IBVERBS_LIBRARY})
 
 add_executable(post_rate post_rate.c)
 target_link_libraries(post_rate PRIVATE ${IBVERBS_LIBRARY})
+
+add_executable(crowd crowd.c)
+target_link_libraries(crowd PRIVATE ${IBVERBS_LIBRARY})
+set_target_properties(crowd PROPERTIES ENABLE_EXPORTS ON)

@@ -73,6 +73,12 @@ enum check_level options_check_level(void)
     return value && parse_check(value, &options) ? options.check : CHECK_OFF;
 }
 
+static bool parse_bulk(const char *value, struct options *options)
+{
+    options->bulk = strcmp(value, "on") == 0;
+    return options->bulk || strcmp(value, "off") == 0;
+}
+
 const struct option_spec option_specs[] = {
     {
         .flag = "--net",
@@ -99,6 +105,15 @@ const struct option_spec option_specs[] = {
         .help = "With wire, traffic within this host travels as RoCEv2 packets too.",
         .expected = "auto or wire",
         .parse = parse_path,
+    },
+    {
+        .flag = "--bulk",
+        .variable = "NONIC_BULK",
+        .value_name = "on|off",
+        .default_value = "off",
+        .help = "Between nonic hosts, long requests travel by the receiver's grant.",
+        .expected = "on or off",
+        .parse = parse_bulk,
     },
     {
         .flag = "--fabric",

@@ -27,6 +27,7 @@ struct options {
     bool under_valgrind;
     char net[IF_NAMESIZE]; /* Empty if no other host may be reached. */
     uint16_t port;
+    bool bulk;
     bool always_wire; /* Traffic within the host travels as packets too. */
 };
 

@@ -32,6 +32,8 @@ int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
 /* Only receives, and only what is sent to the multicast group, which it joins. */
 int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t port,
                     const struct in6_addr *group);
+/* Only receives, on any free port, and only datagrams that have a checksum. */
+int udp_open_checked(struct udp_socket *udp, unsigned interface_index, uint32_t *buffer_size);
 int udp_describe(struct udp_socket *udp, int fd);
 
 /* The address that the kernel would send from. Nothing is sent. */

@@ -72,12 +72,17 @@ static bool bind_to(int fd, bool has_ipv6, unsigned interface_index, uint16_t po
                      : bind(fd, (struct sockaddr *)&any4, sizeof any4)) == 0;
 }
 
-int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role)
+static int open_for_both_versions(bool *has_ipv6)
 {
     int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool has_ipv6 = fd >= 0;
-    if (!has_ipv6 && errno == EAFNOSUPPORT)
-        fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    *has_ipv6 = fd >= 0;
+    return fd < 0 && errno == EAFNOSUPPORT ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : fd;
+}
+
+int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role)
+{
+    bool has_ipv6;
+    int fd = open_for_both_versions(&has_ipv6);
     bool is_ready =
         fd >= 0 && prepare_to_send(fd, has_ipv6) &&
         (role == UDP_SHARED ? prepare_to_receive(fd, has_ipv6) : refuse_to_receive(fd)) &&
@@ -123,6 +128,35 @@ int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t p
                     bind(fd, &address.any, size) == 0 &&
                     setsockopt(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, MCAST_JOIN_GROUP, &request,
                                sizeof request) == 0;
+    int error = is_ready ? udp_describe(udp, fd) : errno;
+    if (error)
+        close_quietly(fd);
+    return error;
+}
+
+/* A filter sees the UDP header. The kernel itself drops what has a wrong checksum. */
+static bool insist_on_checksum(int fd)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct udphdr, check)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    struct sock_fprog program = {ARRAY_SIZE(steps), steps};
+    return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
+}
+
+int udp_open_checked(struct udp_socket *udp, unsigned interface_index, uint32_t *buffer_size)
+{
+    bool has_ipv6;
+    int fd = open_for_both_versions(&has_ipv6);
+    socklen_t size = sizeof *buffer_size;
+    bool is_ready = fd >= 0 && prepare_to_receive(fd, has_ipv6) &&
+                    set_option(fd, SOL_SOCKET, SO_REUSEPORT, 0) && insist_on_checksum(fd) &&
+                    (!has_ipv6 || set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0)) &&
+                    getsockopt(fd, SOL_SOCKET, SO_RCVBUF, buffer_size, &size) == 0 &&
+                    bind_to(fd, has_ipv6, interface_index, 0);
     int error = is_ready ? udp_describe(udp, fd) : errno;
     if (error)
         close_quietly(fd);

@@ -1,4 +1,3 @@
-#include "base/profile.h"
 #include "net/sockets.h"
 #include "net/udp.h"
 #include "roce/icrc.h"
@@ -59,7 +58,7 @@ static void wrap(struct msghdr *message, struct envelope *envelope, const struct
 /* A packet that travels alone has the IP ID 0, and so another ICRC. Returns how many were lost. */
 static COLD unsigned send_singly(const struct udp_socket *udp, const struct roce_batch *batch)
 {
-    uint8_t packet[ROCE_MAX_HEADERS + MAX_MTU_BYTES + ICRC_SIZE];
+    uint8_t packet[BARE_MAX_SIZE];
     struct iovec whole = {packet, 0};
     struct envelope envelope;
     struct msghdr message;
@@ -71,7 +70,8 @@ static COLD unsigned send_singly(const struct udp_socket *udp, const struct roce
     for (uint32_t sent = 0; sent < batch->segment_count; sent++) {
         whole.iov_len = min_u64(batch->segment_size, batch->size - sent * batch->segment_size);
         span_read(&rest, packet, whole.iov_len);
-        icrc_sign(&batch->route, 0, packet, whole.iov_len);
+        if (!batch->is_bare)
+            icrc_sign(&batch->route, 0, packet, whole.iov_len);
         if (send_message(udp->fd, &message, 0) < 0)
             return batch->segment_count - sent;
     }

@@ -1,4 +1,4 @@
-/* What the engine's files share. */
+/* What the engine's files share, with each other and with the bulk engine. */
 #pragma once
 
 #include "roce/qp.h"
@@ -38,6 +38,12 @@ static inline uint32_t qp_mtu(const struct roce_qp *qp)
 static inline uint32_t qp_packets_for(const struct roce_qp *qp, uint32_t length)
 {
     return length ? ((length - 1) >> mtu_shift(qp->path.mtu)) + 1 : 1;
+}
+
+static inline bool qp_is_from_peer(const struct roce_qp *qp, const struct roce_route *route)
+{
+    return IN6_ARE_ADDR_EQUAL(&route->source, &qp->path.route.destination) &&
+           IN6_ARE_ADDR_EQUAL(&route->destination, &qp->path.route.source);
 }
 
 /* Fills in the BTH of a packet to the peer, and gives it no payload. */
@@ -119,6 +125,7 @@ void requester_fail(struct roce_qp *qp, enum ibv_wc_status status);
 /* respond_accept.c: checking and carrying out requests. */
 bool responder_receive(struct roce_qp *qp, const struct roce_packet *packet,
                        const struct roce_route *route);
+bool responder_claim_receive(struct roce_qp *qp);
 void responder_abandon_message(struct roce_qp *qp);
 void responder_fail(struct roce_qp *qp, enum outcome outcome);
 

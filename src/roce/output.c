@@ -101,3 +101,28 @@ bool roce_output_add(struct roce_output *output, const struct roce_route *route,
     batch->size += size;
     return true;
 }
+
+bool roce_output_add_bare(struct roce_output *output, const struct roce_route *route, uint32_t qpn,
+                          struct iovec header, struct span *payload, size_t length)
+{
+    uint32_t size = (uint32_t)(header.iov_len + length);
+    struct roce_batch *batch = output->full ? NULL : find_batch(output, route, qpn, size);
+    if (!batch) {
+        output->full = true;
+        return false;
+    }
+    uint8_t *at = mempcpy(output->staging + output->staged, header.iov_base, header.iov_len);
+    bool worth_leaving = output->in_place && length >= MIN_IN_PLACE;
+    uint8_t *in_place = worth_leaving ? take_whole(payload, length) : NULL;
+    if (in_place) {
+        stage(output, batch, at);
+        append(output, batch, in_place, length);
+    } else {
+        span_read(payload, at, length);
+        stage(output, batch, at + length);
+    }
+    batch->is_bare = true;
+    batch->segment_count++;
+    batch->size += size;
+    return true;
+}

@@ -16,6 +16,8 @@
 #define MIN_IN_PLACE 2048U
 #define BATCH_MAX_PIECES (2 * (BATCH_MAX_SIZE / MIN_IN_PLACE) + 1)
 
+#define BARE_MAX_SIZE 9216U
+
 /* Equally long packets for one QP. The last may be shorter. */
 struct roce_batch {
     struct roce_route route;
@@ -23,6 +25,7 @@ struct roce_batch {
     uint32_t segment_size, segment_count, size;
     struct iovec *pieces;
     unsigned piece_count;
+    bool is_bare; /* Its packets are not RoCEv2, and have no ICRC. */
 };
 
 struct roce_output {
@@ -58,6 +61,11 @@ static inline uint64_t roce_output_size(const struct roce_output *output)
  * `steady` says that the payload will not change before it is sent, so it need not be copied. */
 bool roce_output_add(struct roce_output *output, const struct roce_route *route,
                      const struct roce_packet *packet, struct span *payload, bool steady);
+
+/* The same for a bare packet, to another port than RoCEv2's. Its payload may change until it is
+ * sent, since the kernel sums its own copy. */
+bool roce_output_add_bare(struct roce_output *output, const struct roce_route *route, uint32_t qpn,
+                          struct iovec header, struct span *payload, size_t length);
 
 /* How many packets with this much payload and no extension header make a full batch. */
 static inline uint32_t roce_output_batch_packets(const struct roce_output *output, uint32_t payload)

@@ -23,7 +23,8 @@ static enum roce_transport transport_of(enum ibv_qp_type type)
 void roce_qp_init(struct roce_qp *qp, enum ibv_qp_type type, uint32_t qpn,
                   const struct roce_device *device, struct roce_counters *counters)
 {
-    *qp = (struct roce_qp){.device = device,
+    *qp = (struct roce_qp){.divert_length = UINT32_MAX,
+ .device = device,
                            .counters = counters,
                            .transport = transport_of(type),
                            .is_reliable = type != IBV_QPT_UC && type != IBV_QPT_UD,
@@ -66,12 +67,6 @@ void roce_qp_stop(struct roce_qp *qp)
     responder_abandon_message(qp);
 }
 
-static bool is_from_peer(const struct roce_qp *qp, const struct roce_route *route)
-{
-    return IN6_ARE_ADDR_EQUAL(&route->source, &qp->path.route.destination) &&
-           IN6_ARE_ADDR_EQUAL(&route->destination, &qp->path.route.source);
-}
-
 static bool suits_transport(const struct roce_qp *qp, const struct roce_packet *packet)
 {
     return (packet->opcode & ROCE_TRANSPORT_MASK) == qp->transport
@@ -86,7 +81,7 @@ static bool admit(struct roce_qp *qp, const struct roce_packet *packet,
         qp->counters->dropped_qp_state++;
     else if (!suits_transport(qp, packet))
         qp->counters->dropped_transport++;
-    else if (qp->transport != ROCE_UD && !is_from_peer(qp, route))
+    else if (qp->transport != ROCE_UD && !qp_is_from_peer(qp, route))
         qp->counters->dropped_address++;
     else
         return true;

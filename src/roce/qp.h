@@ -35,6 +35,10 @@ struct roce_qp {
     uint32_t qkey;
     uint8_t min_rnr_timer;
 
+    /* Optional. A new request of at least this length is not sent while `diverts` says so. */
+    uint32_t divert_length;
+    bool (*diverts)(struct roce_qp *qp, uint32_t index);
+
     const struct roce_device *device;
     struct roce_counters *counters;
     enum roce_transport transport;

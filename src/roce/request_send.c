@@ -245,13 +245,20 @@ static bool is_fenced(const struct requester *requester, const struct work *work
            requester->next.packet == 0 && !is_resending(requester);
 }
 
+static bool is_diverted(struct roce_qp *qp, const struct work *work)
+{
+    const struct requester *requester = &qp->requester;
+    return unlikely(work->request.length >= qp->divert_length) && requester->next.packet == 0 &&
+           !is_resending(requester) && qp->diverts(qp, requester->next.request);
+}
+
 /* False when nothing more can go for now. */
 static bool send_some(struct roce_qp *qp, struct roce_output *output, const struct work *work,
                       uint64_t now)
 {
     if (!qp->is_reliable)
         return send_unreliably(qp, output, work);
-    if (is_fenced(&qp->requester, work))
+    if (is_fenced(&qp->requester, work) || is_diverted(qp, work))
         return false;
     return work->traits & OP_IS_FETCH ? send_fetch(qp, output, work, now)
                                       : send_data(qp, output, work, now);

@@ -21,9 +21,10 @@ void responder_abandon_message(struct roce_qp *qp)
     }
 }
 
-static bool claim_receive(struct roce_qp *qp)
+/* The bulk engine may have claimed it already, for this very request. */
+bool responder_claim_receive(struct roce_qp *qp)
 {
-    qp->responder.holds_receive = qp->device->claim_receive(qp);
+    qp->responder.holds_receive = qp->responder.holds_receive || qp->device->claim_receive(qp);
     return qp->responder.holds_receive;
 }
 
@@ -50,7 +51,7 @@ static enum outcome take_send(struct roce_qp *qp, const struct roce_packet *pack
     /* The READs before it may need the key that it takes away. */
     if (traits & HAS_IETH && roce_qp_owes_answers(qp))
         return OUTCOME_LATER;
-    if (traits & IS_FIRST && !claim_receive(qp))
+    if (traits & IS_FIRST && !responder_claim_receive(qp))
         return OUTCOME_NOT_READY;
 
     uint32_t end = offset + packet->payload_length;
@@ -95,7 +96,7 @@ static enum outcome take_write(struct roce_qp *qp, const struct roce_packet *pac
         responder->address + offset, traits & IS_FIRST ? left : packet->payload_length, &bytes);
     if (outcome != OUTCOME_DONE)
         return outcome;
-    if (traits & HAS_IMMEDIATE && !claim_receive(qp))
+    if (traits & HAS_IMMEDIATE && !responder_claim_receive(qp))
         return OUTCOME_NOT_READY;
 
     struct iovec piece = {bytes, packet->payload_length};
@@ -274,7 +275,7 @@ static void take_datagram(struct roce_qp *qp, const struct roce_packet *packet,
         qp->counters->dropped_qkey++;
         return;
     }
-    if (!claim_receive(qp)) {
+    if (!responder_claim_receive(qp)) {
         qp->counters->dropped_no_receive++;
         return;
     }

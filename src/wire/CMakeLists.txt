@@ -1,1 +1,1 @@
-nonic_layer(wire USES core net roce)
+nonic_layer(wire USES bulk core net roce)

@@ -8,6 +8,7 @@
 #include "net/port.h"
 #include "net/reach.h"
 #include "net/subscription.h"
+#include "wire/data_port.h"
 
 #include <errno.h>
 
@@ -73,6 +74,8 @@ void carrier_unsubscribe(const struct udp_socket *udp)
 
 int carrier_open(enum medium medium, int *fd)
 {
+    if (medium == MEDIUM_BULK)
+        return data_port_open(carrier.port.shared.interface_index, fd);
     if (medium == MEDIUM_GROUPS)
         return open_subscriptions(fd);
     bool *is_open = medium == MEDIUM_PORT ? &carrier.has_port : &carrier.has_inbox;
@@ -94,6 +97,7 @@ static void forget_slot(struct slot *slot)
 void carrier_forget_after_fork(void)
 {
     port_close(&carrier.port);
+    data_port_forget();
     held_close(&carrier.subscriptions);
     if (carrier.has_inbox)
         inbox_close(&carrier.inbox);
@@ -106,6 +110,7 @@ void carrier_forget_after_fork(void)
 
 void carrier_close(void)
 {
+    data_port_cancel_timer();
     if (carrier.has_inbox)
         session_withdraw(SESSION_SHARE_INBOX);
     carrier_forget_after_fork();
@@ -216,7 +221,7 @@ static unsigned send_to_port(const struct roce_batch *batches, unsigned count)
 {
     struct udp_socket *lane = lane_to(&batches->route, batches->destination_qpn);
     unsigned lost = udp_send(lane, batches, count);
-    if (unlikely(lost) && errno == EMSGSIZE)
+    if (unlikely(lost) && errno == EMSGSIZE && !batches[count - 1].is_bare)
         explain_size(&batches->route);
     if (unlikely(!load_relaxed(&lane->can_segment)))
         store_relaxed(&carrier.cannot_segment, true);

@@ -10,6 +10,7 @@ enum medium {
     MEDIUM_PORT,   /* UDP, for other hosts. */
     MEDIUM_INBOX,  /* Unix sockets, for this one. */
     MEDIUM_GROUPS, /* UDP, from the multicast groups that it has joined. */
+    MEDIUM_BULK,   /* UDP, at the data port of wire/upgrade.h. */
     MEDIUM_COUNT,
 };
 

@@ -5,6 +5,7 @@
 #include "shm/peer.h"
 #include "wire/carrier.h"
 #include "wire/driver.h"
+#include "wire/upgrade.h"
 #include "wire/wire.h"
 #include "wire/xrc.h"
 
@@ -47,6 +48,8 @@ static void transmit(struct link *link, uint64_t now, enum ack_policy policy)
         link->qp->shown->counters.wire_bytes_sent += roce_output_size(output);
         link->counters->dropped_on_send += carrier_send(output, link->engine.is_reliable);
     } while (output->full);
+    if (link->bulk)
+        upgrade_transmit(link, output, now);
     link->in_engine = false;
     carrier_return_output(output);
 
@@ -161,6 +164,8 @@ static int open_link(struct qp *qp)
     }
     roce_qp_init(&link->engine, qp->ibv.qp_type, qp->ibv.qp_num, &link_device, link->counters);
     roce_qp_start_responder(&link->engine, &path);
+    if (uses_port)
+        upgrade_allow(link);
     qp->wire = link;
     atomic_fetch_add(&wire_qp_count, 1);
     return 0;
@@ -171,6 +176,7 @@ static void close_link(struct qp *qp)
     driver_unschedule(link_of(qp));
     if (link_of(qp)->xrc)
         xrc_close(link_of(qp));
+    upgrade_close(link_of(qp));
     free(qp->wire);
     qp->wire = NULL;
     atomic_fetch_sub(&wire_qp_count, 1);
@@ -209,6 +215,7 @@ static void stop(struct qp *qp)
 {
     struct link *link = link_of(qp);
     roce_qp_stop(&link->engine);
+    upgrade_stop(link);
     if (link->xrc)
         xrc_stop(link);
     if (link->holds_ack && !link->in_engine)

@@ -5,6 +5,8 @@
 #include "core/qp_table.h"
 #include "diag/board.h"
 #include "fabric/multicast.h"
+#include "wire/data_port.h"
+#include "wire/upgrade.h"
 #include "wire/xrc.h"
 
 static struct intake intake;
@@ -81,15 +83,41 @@ static void read_multicast(enum medium medium, uint64_t now)
 static void receive(struct link *link, const struct roce_packet *packet, uint64_t now)
 {
     link->qp->shown->counters.wire_bytes_received += packet_size(packet);
-    if (unlikely(link->xrc))
+    if (unlikely(packet->opcode == ROCE_BULK))
+        upgrade_receive(link, packet, &train.route, now);
+    else if (unlikely(link->xrc))
         xrc_receive(link, packet, &train.route, now);
     else
         while (unlikely(!roce_qp_receive(&link->engine, packet, &train.route, now)))
             link_send_answers(link, now);
 }
 
+static bool read_data_port(void)
+{
+    if (!data_port_read())
+        return false;
+    uint64_t now = clock_now();
+    struct link *link = NULL;
+    const struct roce_route *route;
+    for (struct bulk_data data; (route = data_port_next(&data, &counters));) {
+        if (!link || link->engine.qpn != data.qpn) {
+            leave(link, now);
+            link = enter(data.qpn);
+        }
+        if (likely(link && link->bulk))
+            bulk_qp_receive_data(link->bulk, &data, route, now);
+        else
+            counters.dropped_unknown_qp++;
+    }
+    leave(link, now);
+    data_port_end_read();
+    return true;
+}
+
 bool reader_read(enum medium medium)
 {
+    if (medium == MEDIUM_BULK)
+        return read_data_port();
     if (!carrier_receive(medium, &intake))
         return false;
     uint64_t now = clock_now();

@@ -2,7 +2,7 @@
 
 #include "roce/train.h"
 #include "simulation/dice.h"
-#include "simulation/link.h"
+#include "simulation/picks.h"
 #include "simulation/workload.h"
 
 #include <inttypes.h>
@@ -36,43 +36,6 @@ static void receive_completed(struct node *node)
     workload_check_arrival(&container_of(node, struct host, node)->peer->workload);
 }
 
-static unsigned pick_rate(unsigned likelihood, unsigned most)
-{
-    return chance(&dice, likelihood) ? 1 + roll(&dice, most) : 0;
-}
-
-static struct link_faults pick_faults(void)
-{
-    struct link_faults faults = {.delay = MICROSECOND << roll(&dice, 10)};
-    faults.splits_batches = chance(&dice, 60);
-    faults.marking = pick_rate(20, 30);
-    if (chance(&dice, 20))
-        return faults;
-    faults.loss = pick_rate(80, 20);
-    faults.duplication = pick_rate(40, 20);
-    faults.reordering = pick_rate(40, 20);
-    faults.corruption = pick_rate(10, 3);
-    return faults;
-}
-
-static struct pairing pick_pairing(enum ibv_qp_type type, enum flaw flaw)
-{
-    struct pairing pairing = {.type = type, .ipv6 = chance(&dice, 30)};
-    pairing.mtu = chance(&dice, 70) ? IBV_MTU_256 : IBV_MTU_256 + roll(&dice, 5);
-    pairing.min_rnr_timer = (uint8_t)(1 + roll(&dice, 14));
-    pairing.max_dest_rd_atomic = (uint8_t)(1 + roll(&dice, MAX_RD_ATOMIC));
-
-    struct roce_sending *sending = &pairing.sending;
-    sending->first_request = UINT32_MAX - roll(&dice, 2 * WORKLOAD_MAX_REQUESTS);
-    sending->psn = PSN_MASK - roll(&dice, chance(&dice, 70) ? 200 : PSN_MASK);
-    sending->timeout = (uint8_t)(15 + roll(&dice, 4));
-    sending->retry_count = 7;
-    sending->rnr_retry = flaw == FLAW_NO_RECEIVE ? (uint8_t)roll(&dice, 7) : RNR_RETRY_FOR_EVER;
-    sending->max_rd_atomic = (uint8_t)(1 + roll(&dice, pairing.max_dest_rd_atomic));
-    sending->window_limit = ROCE_STOCK_WINDOW >> roll(&dice, chance(&dice, 50) ? 1 : 8);
-    return pairing;
-}
-
 static void set_up_host(struct host *host, const struct link_faults *faults, uint64_t cut_at)
 {
     const struct workload *incoming = &host->peer->workload;
@@ -98,8 +61,8 @@ static bool set_up(void)
     enum flaw flaw =
         type_is_reliable(type) && chance(&dice, 15) ? roll(&dice, FLAW_COUNT) : FLAW_NONE;
     bool is_cut = type_is_reliable(type) && flaw == FLAW_NONE && chance(&dice, 3);
-    struct link_faults faults = pick_faults();
-    struct pairing pairing = pick_pairing(type, flaw);
+    struct link_faults faults = pick_faults(&dice);
+    struct pairing pairing = pick_pairing(&dice, type, flaw);
     node_connect(&hosts[0].node, &hosts[1].node, &pairing);
 
     for (unsigned side = 0; side < 2; side++) {
@@ -117,9 +80,7 @@ static bool set_up(void)
     for (unsigned side = 0; side < 2; side++)
         set_up_host(&hosts[side], &faults, is_cut ? roll(&dice, 2000) * MICROSECOND : NEVER);
 
-    output.max_batches = chance(&dice, 30) ? 1 + roll(&dice, 3) : OUTPUT_MAX_BATCHES;
-    output.max_segments = chance(&dice, 30) ? 1 + roll(&dice, 5) : 64;
-    output.in_place = chance(&dice, 50);
+    pick_output(&dice, &output);
     return is_cut;
 }
 

@@ -62,6 +62,8 @@ static uint32_t pick_length(const struct workload *workload, uint64_t *dice)
     uint32_t mtu = mtu_bytes(workload->from->qp.path.mtu);
     if (workload->type == IBV_QPT_UD)
         return roll(dice, mtu + 1);
+    if (workload->favours_runs && chance(dice, 80))
+        return roll(dice, REGION_SIZE / 4);
     if (chance(dice, 3))
         return roll(dice, REGION_SIZE + 1);
     if (chance(dice, 30))
@@ -140,6 +142,10 @@ static void add_request(struct workload *workload, unsigned index, uint64_t *dic
     struct roce_request *request = &entry->request;
     *entry = (struct node_request){.bad_key = flaw == FLAW_LOCAL_KEY};
     request->opcode = pick_opcode(workload->type, flaw, dice);
+    if (workload->favours_runs && flaw == FLAW_NONE && index && chance(dice, 80))
+        request->opcode = entry[-1].request.opcode == IBV_WR_RDMA_READ && chance(dice, 80)
+                              ? IBV_WR_RDMA_READ
+                              : roll(dice, IBV_WR_RDMA_READ + 1);
     request->length = traits_of(request) & OP_IS_ONE_WORD
                           ? ATOMIC_SIZE
                           : (uint32_t)max_u64(pick_length(workload, dice), flaw != FLAW_NONE);

@@ -25,6 +25,7 @@ struct workload {
     struct node *from, *to;
     enum ibv_qp_type type;
     bool is_disturbed; /* The network may lose, repeat or reorder packets. */
+    bool favours_runs; /* Long requests of one kind follow each other. */
     enum flaw flaw;
     unsigned request_count, receive_count;
     unsigned sound_count; /* The requests before the flawed one. */

@@ -1,0 +1,1 @@
+nonic_layer(bulk USES roce base)

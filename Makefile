@@ -43,8 +43,9 @@ stock compat:
 soak:
 	@scripts/install-packages build test
 	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
-	@cmake --build "$(BUILD)" --target roce_simulation
+	@cmake --build "$(BUILD)" --target roce_simulation bulk_simulation
 	@"$(BUILD)/tests/roce_simulation" --count 1000000
+	@"$(BUILD)/tests/bulk_simulation" --count 200000
 
 test-fio:
 	@scripts/install-packages build demo test fio

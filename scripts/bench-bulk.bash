@@ -1,0 +1,157 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with scripts/bench.
+# The rows of scripts/bench for bulk transfer: 1 MiB between two hosts at MTU 9000, with --bulk on
+# and off, and UCX over TCP.
+
+# link_row NAME PERCENT OFFLOADS ITERATIONS BASE TARGET TITLE
+# The target is for our rate over that of the row BASE, or of UCX.
+link_names=()
+declare -A link_loss link_offloads link_iterations link_base link_target link_title
+link_row() {
+    link_names+=("$1")
+    link_loss[$1]=$2 link_offloads[$1]=$3 link_iterations[$1]=$4
+    link_base[$1]=$5 link_target[$1]=$6 link_title[$1]=$7
+}
+
+link_row clean 0 on 2000 UCX "at least 0.8" "Clean"
+link_row loss-1 1 on 1000 clean "at least 0.8" "1% of batches dropped"
+link_row loss-5 5 on 200 clean "at least 0.5" "5% of batches dropped"
+link_row single 0 off 500 "" "" "No offloads"
+link_row single-1 1 off 500 single "at least 0.8" "No offloads, 1% of packets dropped"
+
+# filter HOST_PREFIX_NAME [RULE]: the host's only rule for what arrives.
+filter() {
+    local -n host=$1
+    "${host[@]}" nft -f - <<END || fail "nftables does not work here"
+flush ruleset
+table inet bench { chain in { type filter hook prerouting priority 0; ${2:+iifname eth0 $2;} }; }
+END
+}
+
+# set_link PERCENT OFFLOADS
+set_link() {
+    local name rule="numgen random mod 100 < $1 drop"
+    (($1)) || rule=
+    for name in server_host client_host; do
+        local -n prefix=$name
+        filter "$name" "$rule"
+        "${prefix[@]}" ethtool -K eth0 tso "$2" gso "$2" tx-udp-segmentation "$2" >/dev/null
+    done
+}
+
+record() {
+    samples[bulk $1]+="$value"$'\n'
+}
+
+# sample_link NAME. Our own rate is always taken over the same count, so that ratios are fair.
+sample_link() {
+    local operation bulk count program
+    set_link "${link_loss[$1]}" "${link_offloads[$1]}"
+    for operation in write read; do
+        for bulk in on off; do
+            count=${link_iterations[$1]}
+            [[ $bulk == off ]] || count=${link_iterations[clean]}
+            NONIC_BULK=$bulk measure_perftest GB/s net "$count" "ib_${operation}_bw" -s 1048576 -N
+            record "$1 $operation $bulk"
+        done
+    done
+    for program in "${ucx_programs[@]}"; do
+        measure_ucx GB/s "$program" $((link_iterations[$1] / (link_loss[$1] ? 10 : 1))) \
+            tag_bw -s 1048576
+        record "$1 $program"
+    done
+}
+
+# run_crowd TEST OPERATION BULK
+run_crowd() {
+    pin env NONIC_NET=eth0 "NONIC_BULK=$3" "$build/nonic" run --
+    client_prefix=("${server_prefix[@]}")
+    run_alone "$build/bench/crowd" "$1" "$2" "/proc/${client_host[-1]}/ns/net" "${cpus#*,}"
+}
+
+# The share of resent bytes comes from a count of the long datagrams that arrive, each of which has
+# 28 bytes of IP and UDP headers. Every packet in them has 16 bytes besides its payload.
+sample_crowd() {
+    local name="$1 $2" packets=118 datagrams bytes
+    [[ $2 == on ]] || packets=256
+    filter server_host "udp length > 1024 counter"
+    run_crowd incast "$1" "$2"
+    pick 1 1 && record "incast $name"
+    pick 2 1 && record "fairness $name"
+    pick 3 $((1048576 + 16 * packets))
+    read -r datagrams bytes < <("${server_host[@]}" nft list ruleset |
+        sed -n 's/.*packets \([0-9]*\) bytes \([0-9]*\).*/\1 \2/p')
+    value=$(awk -v sent=$((bytes - 28 * datagrams)) -v needed="$value" \
+        'BEGIN { printf "%.3f", (sent > needed ? 100 * (sent / needed - 1) : 0) }')
+    record "resent $name"
+    filter server_host
+    run_crowd beside "$1" "$2"
+    pick 1 1 && record "beside $name"
+}
+
+sample_bulk_links() {
+    local name mtu=9000
+    for name in "${link_names[@]}"; do
+        sample_link "$name"
+    done
+    set_link 0 on
+}
+
+sample_bulk_crowds() {
+    local operation mtu=9000
+    for operation in write read; do
+        sample_crowd "$operation" on
+        sample_crowd "$operation" off
+    done
+}
+
+quotient() {
+    awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f", a / b }'
+}
+
+# print_link NAME OPERATION
+print_link() {
+    local base=${link_base[$1]} ours plain theirs program ratio target=
+    ours=$(median "bulk $1 $2 on")
+    plain=$(median "bulk $1 $2 off")
+    theirs=$(for program in "${ucx_programs[@]}"; do median "bulk $1 $program"; done |
+        sort -gr | sed -n 1p)
+    if [[ $base == UCX ]]; then
+        ratio=$(quotient "$ours" "$plain")
+        target="; ${ratio}x plain, $(verdict "$ratio" "at least 1.01" x)"
+        ratio=$(quotient "$ours" "$theirs")
+    elif [[ $base ]]; then
+        ratio=$(quotient "$ours" "$(median "bulk $base $2 on")")
+        base=${link_title[$base],}
+    fi
+    [[ -z $base ]] || target="${ratio}x $base, $(verdict "$ratio" "${link_target[$1]}" x)$target"
+    echo "| ${link_title[$1]} | $2 | $(figure "$ours" GB/s) | $(figure "$plain" GB/s) |" \
+        "$(figure "$theirs" GB/s) | $target |"
+}
+
+print_bulk_links() {
+    local name
+    printf '\n| 1 MiB at MTU 9000 | | Bulk | Plain | UCX | Target |\n|---|---|---|---|---|---|\n'
+    for name in "${link_names[@]}"; do
+        print_link "$name" write
+        print_link "$name" read
+    done
+}
+
+# print_crowd NAME UNIT TITLE [TARGET], where PLAIN in the target stands for that figure.
+print_crowd() {
+    local operation ours plain target=
+    for operation in write read; do
+        ours=$(median "bulk $1 $operation on")
+        plain=$(median "bulk $1 $operation off")
+        [[ -z ${4:-} ]] || target=$(verdict "$ours" "${4/PLAIN/$(printf %.0f "$plain")}" "${2:+ $2}")
+        echo "| $3 | $operation | $(figure "$ours" "$2") | $(figure "$plain" "$2") | $target |"
+    done
+}
+
+print_bulk_crowds() {
+    printf '\n| 1 MiB in company | | Bulk | Plain | Target |\n|---|---|---|---|---|\n'
+    print_crowd incast GB/s "16 senders, 208 KiB buffers"
+    print_crowd resent % "Resent" "at most 0.1"
+    print_crowd fairness "" "Jain's index" "at least 0.95"
+    print_crowd beside us "p99 of 8-byte writes beside it" "at most PLAIN"
+}

@@ -1,0 +1,257 @@
+/* Bulk transfer between two hosts. The test's own process is on the near one. */
+#include "support/hosts.h"
+#include "support/stream.h"
+#include "support/support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SIZE (MIB + 13)
+#define TO_DATA_PORT "udp dport != 4791"
+
+static void go_far(void *bulk)
+{
+    hosts_enter(FAR);
+    setenv("NONIC_BULK", bulk, 1);
+}
+
+/* Both hosts run the rule on what arrives. */
+static void filter(const char *rule)
+{
+    char script[256];
+    snprintf(script, sizeof script, "nft 'add rule inet test in %s'", rule);
+    assert_true(run_on(NEAR, script) && run_on(FAR, script));
+}
+
+/* Whether about that much has arrived at the data port. */
+static bool has_had_megabytes(enum host host, unsigned count)
+{
+    char script[256];
+    snprintf(script, sizeof script,
+             "test $(nft list counter inet test data | sed -n 's/.* bytes //p') -ge %zu",
+             count * MIB);
+    return run_on(host, script);
+}
+
+static struct peer *set_up(const char *far_bulk)
+{
+    const char *obstacle = hosts_create();
+    if (obstacle)
+        skip_test(obstacle);
+    for (enum host host = NEAR; host <= FAR; host++)
+        if (!run_on(host, "nft 'table inet test { counter data {}; chain in { "
+                          "type filter hook prerouting priority 0; }; chain count { "
+                          "type filter hook input priority 0; " TO_DATA_PORT
+                          " counter name data; }; }'"))
+            skip_test("nftables does not work here");
+    setenv("NONIC_NET", INTERFACE, 1);
+    setenv("NONIC_BULK", "on", 1);
+    struct peer *peer = peer_start();
+    char setting[4];
+    snprintf(setting, sizeof setting, "%s", far_bulk);
+    peer_call(peer, go_far, setting, sizeof setting);
+    return peer;
+}
+
+static void write_once(const struct endpoint *a, const struct endpoint *b)
+{
+    post_write(a, 0, sge_at(&a->buffer, 0, SIZE), remote_at(&b->buffer, 0));
+    expect_send(a, 0, IBV_WC_SUCCESS);
+}
+
+static void open_ends(struct endpoint *a, struct endpoint *b, struct peer *far)
+{
+    open_alike(a, b, far, .buffer_size = 4 * SIZE + 16, .buffer_skew = 8);
+}
+
+/* Goes on until the requests of a new connection are upgraded. */
+static void await_upgrade(const struct endpoint *a, const struct endpoint *b)
+{
+    assert_true(run_on(FAR, "nft reset counters >/dev/null"));
+    WAIT_UNTIL((write_once(a, b), has_had_megabytes(FAR, 1)));
+}
+
+/* Each request depends on those before it. */
+static void exchange(const struct endpoint *a, const struct endpoint *b, uint64_t seed)
+{
+    const struct buffer *near = &a->buffer, *far = &b->buffer;
+    fill(near, 0, 2 * SIZE, seed);
+    post_receive(b, 1, NO_SGE);
+    post_receive(b, 2, sge_at(far, 2 * SIZE, SIZE));
+    post_receive(b, 3, sge_at(far, 3 * SIZE, 8));
+    post_write(a, 1, sge_at(near, SIZE, SIZE), remote_at(far, 0));
+    post_write(a, 2, sge_at(near, 0, SIZE), remote_at(far, 0));
+    post(a, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .id = 3, .immediate = 7,
+         .local = sge_at(near, SIZE, SIZE), .remote = remote_at(far, SIZE));
+    post_send(a, 4, sge_at(near, 5, SIZE));
+    post_read(a, 5, sge_at(near, 2 * SIZE, SIZE), remote_at(far, 0));
+    post_read(a, 6, sge_at(near, 3 * SIZE, SIZE), remote_at(far, SIZE));
+    post_send(a, 7, sge_at(near, 0, 8));
+
+    struct ibv_wc wc = expect_receive(b, 1, IBV_WC_SUCCESS);
+    assert_int_equal(wc.opcode, IBV_WC_RECV_RDMA_WITH_IMM);
+    assert_int_equal(wc.imm_data, 7);
+    assert_int_equal(wc.byte_len, SIZE);
+    expect_pattern(far, 0, 2 * SIZE, seed);
+    assert_int_equal(expect_receive(b, 2, IBV_WC_SUCCESS).byte_len, SIZE);
+    expect_pattern(far, 2 * SIZE, SIZE, seed + 5);
+    expect_receive(b, 3, IBV_WC_SUCCESS);
+    for (uint64_t id = 1; id <= 7; id++)
+        expect_send(a, id, IBV_WC_SUCCESS);
+    expect_pattern(near, 2 * SIZE, 2 * SIZE, seed);
+}
+
+static void exchange_upgraded(struct peer *far, const char *rule)
+{
+    struct endpoint a, b;
+    open_ends(&a, &b, far);
+    await_upgrade(&a, &b);
+    if (rule)
+        filter(rule);
+    for (uint64_t round = 1; round <= 3; round++)
+        exchange(&a, &b, 100 * round);
+    assert_true(has_had_megabytes(FAR, 9) && has_had_megabytes(NEAR, 4));
+}
+
+static void every_long_request_is_upgraded(void)
+{
+    exchange_upgraded(set_up("on"), NULL);
+}
+
+static void lost_batches_lose_no_byte(void)
+{
+    exchange_upgraded(set_up("on"), "numgen random mod 100 < 10 drop");
+}
+
+static void lost_packets_lose_no_byte_where_the_mtus_differ(void)
+{
+    struct peer *far = set_up("on");
+    assert_true(run_on(NEAR, "ip link set eth0 mtu 1500 gso_max_segs 1"));
+    assert_true(run_on(FAR, "ip link set eth0 mtu 2000 gso_max_segs 1"));
+    exchange_upgraded(far, "numgen random mod 100 < 5 drop");
+}
+
+static void exchange_plainly(struct peer *far)
+{
+    struct endpoint a, b;
+    open_ends(&a, &b, far);
+    exchange(&a, &b, 100);
+    exchange(&a, &b, 200);
+}
+
+static void a_peer_with_bulk_off_gets_rocev2(void)
+{
+    exchange_plainly(set_up("off"));
+    assert_false(has_had_megabytes(FAR, 1) || has_had_megabytes(NEAR, 1));
+}
+
+static void a_blocked_data_port_leaves_rocev2(void)
+{
+    struct peer *far = set_up("on");
+    filter(TO_DATA_PORT " drop");
+    exchange_plainly(far);
+}
+
+static void data_without_a_checksum_never_lands(void)
+{
+    struct endpoint a, b;
+    open_ends(&a, &b, set_up("on"));
+    await_upgrade(&a, &b);
+    /* The eighth byte of the first packet's payload, counted from the UDP header. */
+    filter(TO_DATA_PORT " udp length > 1000 @th,248,8 set 0xee udp checksum set 0");
+    exchange(&a, &b, 100);
+}
+
+static void errors_have_the_statuses_of_rocev2(void)
+{
+    struct peer *far = set_up("on");
+    static const struct {
+        enum ibv_wr_opcode opcode;
+        uint32_t lkey_error, rkey_error, receive_size;
+        enum ibv_wc_status status;
+    } cases[] = {
+        {IBV_WR_RDMA_WRITE, 1, 0, 0, IBV_WC_LOC_PROT_ERR},
+        {IBV_WR_RDMA_WRITE, 0, 1, 0, IBV_WC_REM_ACCESS_ERR},
+        {IBV_WR_RDMA_READ, 0, 1, 0, IBV_WC_REM_ACCESS_ERR},
+        {IBV_WR_SEND, 0, 0, SIZE - 1, IBV_WC_REM_INV_REQ_ERR},
+        {IBV_WR_SEND, 0, 0, 0, IBV_WC_RNR_RETRY_EXC_ERR},
+    };
+    for (size_t i = 0; i < LENGTH_OF(cases); i++) {
+        struct endpoint a = endpoint_open(NULL, .buffer_size = SIZE);
+        struct endpoint b = endpoint_open(far, .buffer_size = SIZE);
+        a.attr.rnr_retry = 1;
+        connect_pair(&a, &b);
+        await_upgrade(&a, &b);
+        struct request request = {.opcode = cases[i].opcode,
+                                  .id = 1,
+                                  .local = sge_at(&a.buffer, 0, SIZE),
+                                  .remote = remote_at(&b.buffer, 0)};
+        request.local.lkey ^= cases[i].lkey_error;
+        request.remote.rkey ^= cases[i].rkey_error;
+        if (cases[i].receive_size)
+            post_receive(&b, 1, sge_at(&b.buffer, 0, cases[i].receive_size));
+        post_request(&a, request);
+        post_write(&a, 2, sge_at(&a.buffer, 0, SIZE), remote_at(&b.buffer, 0));
+        expect_send(&a, 1, cases[i].status);
+        expect_send(&a, 2, IBV_WC_WR_FLUSH_ERR);
+        if (cases[i].receive_size)
+            expect_receive(&b, 1, IBV_WC_LOC_LEN_ERR);
+    }
+}
+
+static struct stream start_stream(struct endpoint *b, struct peer *far)
+{
+    struct endpoint a;
+    open_ends(&a, b, far);
+    fill(&a.buffer, 0, SIZE, 100);
+    await_upgrade(&a, b);
+    struct stream stream = {.from = a,
+                            .request = {.opcode = IBV_WR_RDMA_WRITE,
+                                        .local = sge_at(&a.buffer, 0, SIZE),
+                                        .remote = remote_at(&b->buffer, 0)}};
+    stream_advance(&stream, 2);
+    stream_step(&stream);
+    return stream;
+}
+
+static void deregistration_revokes_grants(void)
+{
+    struct peer *far = set_up("on");
+    struct endpoint b;
+    struct stream stream = start_stream(&b, far);
+    destroy(far, b.buffer.mr);
+    fill(&b.buffer, 0, SIZE, BLANK);
+    stream_until_failure(&stream);
+    assert_int_equal(stream.status, IBV_WC_REM_ACCESS_ERR);
+    expect_blank(&b.buffer, 0, SIZE);
+}
+
+/* Each would keep a whole window of the pool, which holds four at most. */
+static void destroyed_qps_give_their_grants_back(void)
+{
+    struct peer *far = set_up("on");
+    for (unsigned i = 0; i < 8; i++) {
+        struct endpoint b;
+        struct stream stream = start_stream(&b, far);
+        if (i % 4)
+            destroy(far, b.qp);
+        destroy(NULL, stream.from.qp);
+    }
+    exchange_upgraded(far, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(every_long_request_is_upgraded),
+        DEVICE_TEST(lost_batches_lose_no_byte),
+        DEVICE_TEST(lost_packets_lose_no_byte_where_the_mtus_differ),
+        DEVICE_TEST(a_peer_with_bulk_off_gets_rocev2),
+        DEVICE_TEST(a_blocked_data_port_leaves_rocev2),
+        DEVICE_TEST(data_without_a_checksum_never_lands),
+        DEVICE_TEST(errors_have_the_statuses_of_rocev2),
+        DEVICE_TEST(deregistration_revokes_grants),
+        DEVICE_TEST(destroyed_qps_give_their_grants_back),
+    };
+    return run_device_tests(tests, argc, argv);
+}

@@ -45,7 +45,7 @@ static struct board {
     struct card cards[2][SENDERS];
     atomic_uint arrived;
     atomic_uint timely[SENDERS], total;
-} *board;
+} * board;
 
 static bool is_incast, is_read;
 static unsigned process_count;

@@ -43,7 +43,8 @@ static inline struct bulk_flow *flow_at(struct bulk_sink *sink, uint32_t number)
 
 /* qp.c. The senders fill in whom a packet is for, and are false if the output is full. */
 void control_start(const struct bulk_qp *qp, struct bulk_control *control, enum control_kind kind);
-bool control_send(struct bulk_qp *qp, struct roce_output *output, const struct bulk_control *control);
+bool control_send(struct bulk_qp *qp, struct roce_output *output,
+                  const struct bulk_control *control);
 bool data_send(struct bulk_qp *qp, struct roce_output *output, struct bulk_data *data,
                struct span *payload);
 /* The silence after which it is worth asking. */
@@ -80,7 +81,8 @@ bool message_finish(struct bulk_qp *qp, struct bulk_sink *sink);
 void sink_init(struct bulk_qp *qp, struct bulk_sink *sink, enum stream stream);
 void sink_receive(struct bulk_qp *qp, struct bulk_sink *sink, const struct bulk_data *data,
                   bool met_congestion, uint64_t now);
-void sink_transmit(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_output *output, uint64_t now);
+void sink_transmit(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_output *output,
+                   uint64_t now);
 void sink_clear(struct bulk_qp *qp, struct bulk_sink *sink);
 /* Clears it, and has the requester hand its oldest request back. */
 void sink_decline(struct bulk_qp *qp, struct bulk_sink *sink, uint64_t now);

@@ -62,7 +62,8 @@ static struct bulk_extent extent_of(struct span span, size_t length)
     while (length) {
         size_t part = length;
         uintptr_t start = (uintptr_t)span_take(&span, &part);
-        extent = (struct bulk_extent){min_u64(extent.low, start), max_u64(extent.high, start + part)};
+        extent =
+            (struct bulk_extent){min_u64(extent.low, start), max_u64(extent.high, start + part)};
         length -= part;
     }
     return extent;
@@ -161,13 +162,22 @@ bool message_place(struct bulk_qp *qp, struct bulk_sink *sink, uint32_t number, 
     return !body || store(qp, sink, number, offset, bytes, body);
 }
 
+static bool report_write(struct roce_qp *plain, const struct bulk_offer *offer)
+{
+    return opcode_table[offer->opcode].remote_access != IBV_ACCESS_REMOTE_WRITE ||
+           !plain->device->wrote_remote ||
+           plain->device->wrote_remote(plain, offer->rkey, offer->address, offer->length) ==
+               OUTCOME_DONE;
+}
+
 bool message_finish(struct bulk_qp *qp, struct bulk_sink *sink)
 {
     const struct bulk_message *message = message_at(sink, sink->finished);
     const struct bulk_offer *offer = &message->offer;
     bool takes_receive = has_trait(offer, OP_TAKES_RECEIVE);
     if ((takes_receive && !claim_receive(qp)) ||
-        !store(qp, sink, sink->finished, offer->length - TAIL_SIZE, message->tail, TAIL_SIZE))
+        !store(qp, sink, sink->finished, offer->length - TAIL_SIZE, message->tail, TAIL_SIZE) ||
+        !report_write(qp->plain, offer))
         return false;
     sink->finished++;
     if (sink->stream == STREAM_READ) {

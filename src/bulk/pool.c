@@ -13,8 +13,9 @@ void bulk_pool_init(struct bulk_pool *pool, uint64_t capacity)
 
 static struct bulk_waiter *first_waiter(const struct bulk_pool *pool)
 {
-    return list_is_empty(&pool->waiters) ? NULL
-                                         : container_of(pool->waiters.next, struct bulk_waiter, link);
+    return list_is_empty(&pool->waiters)
+               ? NULL
+               : container_of(pool->waiters.next, struct bulk_waiter, link);
 }
 
 /* An empty socket takes a datagram of any size. */

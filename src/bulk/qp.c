@@ -37,7 +37,8 @@ void control_start(const struct bulk_qp *qp, struct bulk_control *control, enum 
     control->tag = qp->session.peer_tag;
 }
 
-bool control_send(struct bulk_qp *qp, struct roce_output *output, const struct bulk_control *control)
+bool control_send(struct bulk_qp *qp, struct roce_output *output,
+                  const struct bulk_control *control)
 {
     uint8_t bytes[BULK_CONTROL_MAX_SIZE];
     struct iovec piece = {bytes, control_build(control, bytes)};
@@ -56,8 +57,10 @@ bool data_send(struct bulk_qp *qp, struct roce_output *output, struct bulk_data 
     data->qpn = qp->plain->path.peer_qpn;
     data->tag = qp->session.peer_tag;
     bulk_data_build(data, header);
-    return roce_output_add_bare(output, &route, data->qpn, (struct iovec){header, sizeof header},
-                                payload, data->length);
+    bool added = roce_output_add_bare(output, &route, data->qpn,
+                                      (struct iovec){header, sizeof header}, payload, data->length);
+    counters_of(qp)->packets_sent += added;
+    return added;
 }
 
 static bool admit(struct bulk_qp *qp, const struct roce_route *route)
@@ -93,7 +96,8 @@ static void take_refusal(struct bulk_qp *qp, uint32_t generation, uint64_t now)
 }
 
 /* Requests carry the PSN that the next RoCEv2 request will have, and count only in that place. */
-static void dispatch(struct bulk_qp *qp, const struct bulk_control *control, uint32_t psn, uint64_t now)
+static void dispatch(struct bulk_qp *qp, const struct bulk_control *control, uint32_t psn,
+                     uint64_t now)
 {
     bool is_in_sequence = psn == roce_qp_expected_psn(qp->plain);
     if (control->kind == CONTROL_GRANT_PUSH)
@@ -132,6 +136,7 @@ void bulk_qp_receive_data(struct bulk_qp *qp, const struct bulk_data *data,
 {
     if (unlikely(!admit(qp, route)))
         return;
+    counters_of(qp)->packets_received++;
     if (unlikely(!is_for_this_session(qp, data->tag)))
         counters_of(qp)->dropped_stale++;
     else if (unlikely(data->kind == DATA_PROBE))

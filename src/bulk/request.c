@@ -52,9 +52,9 @@ void request_hand_back(struct bulk_qp *qp, uint64_t now)
 void pusher_clear(struct bulk_pusher *pusher)
 {
     *pusher = (struct bulk_pusher){.epoch = pusher->epoch,
-                              .finished = pusher->finished,
-                              .resend_at = NEVER,
-                              .timeout_at = NEVER};
+                                   .finished = pusher->finished,
+                                   .resend_at = NEVER,
+                                   .timeout_at = NEVER};
 }
 
 /* Several repeats fit into one time-out, so a peer that answers never costs a retry. */

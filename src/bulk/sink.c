@@ -79,7 +79,8 @@ static void take_mark(struct bulk_sink *sink, uint32_t generation)
 }
 
 /* The flow that still waits for this very packet, or NULL. */
-static struct bulk_flow *flow_for(struct bulk_qp *qp, struct bulk_sink *sink, const struct bulk_data *data)
+static struct bulk_flow *flow_for(struct bulk_qp *qp, struct bulk_sink *sink,
+                                  const struct bulk_data *data)
 {
     struct bulk_flow *flow = flow_at(sink, data->segment);
     bool is_awaited =
@@ -188,7 +189,8 @@ static bool grant_repairs(struct bulk_qp *qp, struct bulk_sink *sink, uint64_t n
         struct bulk_flow *flow = flow_at(sink, number);
         if (flow->missing && flow->overtaken_at &&
             sink->arrivals - flow->overtaken_at >= sink->tolerance) {
-            counters_of(qp)->bulk_packets_regranted += (unsigned)__builtin_popcountll(flow->missing);
+            counters_of(qp)->bulk_packets_regranted +=
+                (unsigned)__builtin_popcountll(flow->missing);
             slow_down(qp, sink);
             issue(sink, flow, now);
         }
@@ -200,15 +202,16 @@ static bool grant_repairs(struct bulk_qp *qp, struct bulk_sink *sink, uint64_t n
 static struct bulk_flow next_segment(const struct bulk_qp *qp, struct bulk_sink *sink)
 {
     uint32_t payload = qp->session.payload;
-    uint64_t batch = min_u64(BATCH_MAX_SIZE / (BULK_DATA_HEADER_SIZE + payload), SEGMENT_MAX_PACKETS);
+    uint64_t batch =
+        min_u64(BATCH_MAX_SIZE / (BULK_DATA_HEADER_SIZE + payload), SEGMENT_MAX_PACKETS);
     uint64_t share = sink->congestion.window / 3 / (payload + PACKET_OVERHEAD_CHARGE);
     uint32_t left = message_at(sink, sink->granting)->offer.length - sink->granted_bytes;
     uint32_t length = (uint32_t)min_u64(max_u64(min_u64(batch, share), 1) * payload, left);
     return (struct bulk_flow){.message = sink->granting,
-                         .offset = sink->granted_bytes,
-                         .length = length,
-                         .charge = length + packets_in(qp, length) * PACKET_OVERHEAD_CHARGE,
-                         .missing = all_packets(qp, length)};
+                              .offset = sink->granted_bytes,
+                              .length = length,
+                              .charge = length + packets_in(qp, length) * PACKET_OVERHEAD_CHARGE,
+                              .missing = all_packets(qp, length)};
 }
 
 static void open_flow(struct bulk_qp *qp, struct bulk_sink *sink, const struct bulk_flow *segment,
@@ -290,18 +293,19 @@ static bool send_grants(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_
         const struct bulk_flow *flow = flow_at(sink, number);
         const struct bulk_offer *offer = &message_at(sink, flow->message)->offer;
         struct bulk_grant grant = {.generation = flow->generation,
-                              .segment = (uint16_t)number,
-                              .length = (uint16_t)flow->length,
-                              .packets = flow->missing,
-                              .key = is_read ? offer->rkey : flow->message,
-                              .start = (is_read ? offer->address : 0) + flow->offset};
+                                   .segment = (uint16_t)number,
+                                   .length = (uint16_t)flow->length,
+                                   .packets = flow->missing,
+                                   .key = is_read ? offer->rkey : flow->message,
+                                   .start = (is_read ? offer->address : 0) + flow->offset};
         if (flow->missing && !flow->overtaken_at)
             insert_by_generation(&control, &grant);
     }
     return control_send(qp, output, &control);
 }
 
-void sink_transmit(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_output *output, uint64_t now)
+void sink_transmit(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_output *output,
+                   uint64_t now)
 {
     if (sink->finished == sink->known && !sink->owes_grant)
         return;

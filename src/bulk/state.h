@@ -25,8 +25,8 @@ struct bulk_flow {
     uint64_t missing; /* A bit for each packet. */
     uint32_t first_generation, generation;
     uint64_t granted_at;
-    uint64_t overtaken_at; /* The sink's `arrivals` when something later came, or zero. */
-    struct bulk_extent extent;  /* Where no later message may write yet. */
+    uint64_t overtaken_at;     /* The sink's `arrivals` when something later came, or zero. */
+    struct bulk_extent extent; /* Where no later message may write yet. */
 };
 
 /* The receiving end of a stream, which makes all the decisions. Both rings go by running number. */

@@ -22,15 +22,15 @@
     X(cnps_sent)               \
     X(cnps_received)           \
     X(window_reductions)       \
-    X(bulk_requests) \
-    X(bulk_handed_back) \
-    X(bulk_packets_sent) \
-    X(bulk_packets_placed) \
-    X(bulk_packets_regranted) \
-    X(bulk_offers_repeated) \
-    X(bulk_waits) \
-    X(bulk_resyncs) \
-    X(bulk_reaps) \
+    X(bulk_requests)           \
+    X(bulk_handed_back)        \
+    X(bulk_packets_sent)       \
+    X(bulk_packets_placed)     \
+    X(bulk_packets_regranted)  \
+    X(bulk_offers_repeated)    \
+    X(bulk_waits)              \
+    X(bulk_resyncs)            \
+    X(bulk_reaps)              \
     X(dropped_malformed)       \
     X(dropped_icrc)            \
     X(dropped_on_send)         \

@@ -24,7 +24,7 @@ void roce_qp_init(struct roce_qp *qp, enum ibv_qp_type type, uint32_t qpn,
                   const struct roce_device *device, struct roce_counters *counters)
 {
     *qp = (struct roce_qp){.divert_length = UINT32_MAX,
- .device = device,
+                           .device = device,
                            .counters = counters,
                            .transport = transport_of(type),
                            .is_reliable = type != IBV_QPT_UC && type != IBV_QPT_UD,

@@ -20,7 +20,8 @@ static struct {
     struct udp_socket socket;
     struct bulk_port port;
     struct timer waker;
-    atomic_bool is_serving; /* Somebody will look at the pool's queue again. Sequentially consistent. */
+    atomic_bool
+        is_serving; /* Somebody will look at the pool's queue again. Sequentially consistent. */
 
     unsigned idle_polls; /* The reader's, like the rest. */
     unsigned datagram;

@@ -10,8 +10,8 @@
 struct link {
     struct roce_qp engine;
     struct qp *qp;
-    struct xrc *xrc; /* For an XRC receive QP. */
-    struct bulk_qp *bulk; /* Once either end has had a long request. */
+    struct xrc *xrc;                /* For an XRC receive QP. */
+    struct bulk_qp *bulk;           /* Once either end has had a long request. */
     struct roce_counters *counters; /* On the process's board. */
     bool in_engine;
     struct timer due; /* Belongs to wire/driver.c. */

@@ -99,15 +99,15 @@ static bool read_data_port(void)
     uint64_t now = clock_now();
     struct link *link = NULL;
     const struct roce_route *route;
-    for (struct bulk_data data; (route = data_port_next(&data, &counters));) {
+    for (struct bulk_data data; (route = data_port_next(&data, strays()));) {
         if (!link || link->engine.qpn != data.qpn) {
             leave(link, now);
             link = enter(data.qpn);
         }
         if (likely(link && link->bulk))
-            bulk_qp_receive_data(link->bulk, &data, route, now);
+            upgrade_receive_data(link, &data, route, now);
         else
-            counters.dropped_unknown_qp++;
+            strays()->dropped_unknown_qp++;
     }
     leave(link, now);
     data_port_end_read();

@@ -64,7 +64,14 @@ void upgrade_receive(struct link *link, const struct roce_packet *packet,
     if (has_engine(link))
         bulk_qp_receive_control(link->bulk, packet, route, now);
     else
-        link->counters.dropped_transport++;
+        link->counters->dropped_transport++;
+}
+
+void upgrade_receive_data(struct link *link, const struct bulk_data *data,
+                          const struct roce_route *route, uint64_t now)
+{
+    link->qp->shown->counters.wire_bytes_received += BULK_DATA_HEADER_SIZE + data->length;
+    bulk_qp_receive_data(link->bulk, data, route, now);
 }
 
 void upgrade_transmit(struct link *link, struct roce_output *output, uint64_t now)
@@ -73,7 +80,8 @@ void upgrade_transmit(struct link *link, struct roce_output *output, uint64_t no
     do {
         roce_output_clear(output);
         bulk_qp_transmit(link->bulk, output, now);
-        link->counters.dropped_on_send += carrier_send(output, true);
+        link->qp->shown->counters.wire_bytes_sent += roce_output_size(output);
+        link->counters->dropped_on_send += carrier_send(output, true);
     } while (output->full);
     access_end();
     driver_schedule(link, bulk_qp_deadline(link->bulk));

@@ -14,5 +14,7 @@ void upgrade_close(struct link *link);
 void upgrade_receive(struct link *link, const struct roce_packet *packet,
                      const struct roce_route *route, uint64_t now);
 
-/* After the RoCEv2 engine has transmitted, if the link has a bulk engine. */
+/* These two are for a link that has a bulk engine. It transmits after the RoCEv2 engine. */
+void upgrade_receive_data(struct link *link, const struct bulk_data *data,
+                          const struct roce_route *route, uint64_t now);
 void upgrade_transmit(struct link *link, struct roce_output *output, uint64_t now);

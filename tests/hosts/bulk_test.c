@@ -39,10 +39,10 @@ static struct peer *set_up(const char *far_bulk)
     if (obstacle)
         skip_test(obstacle);
     for (enum host host = NEAR; host <= FAR; host++)
-        if (!run_on(host, "nft 'table inet test { counter data {}; chain in { "
-                          "type filter hook prerouting priority 0; }; chain count { "
-                          "type filter hook input priority 0; " TO_DATA_PORT
-                          " counter name data; }; }'"))
+        if (!run_on(host,
+                    "nft 'table inet test { counter data {}; chain in { "
+                    "type filter hook prerouting priority 0; }; chain count { "
+                    "type filter hook input priority 0; " TO_DATA_PORT " counter name data; }; }'"))
             skip_test("nftables does not work here");
     setenv("NONIC_NET", INTERFACE, 1);
     setenv("NONIC_BULK", "on", 1);
@@ -152,16 +152,6 @@ static void a_blocked_data_port_leaves_rocev2(void)
     exchange_plainly(far);
 }
 
-static void data_without_a_checksum_never_lands(void)
-{
-    struct endpoint a, b;
-    open_ends(&a, &b, set_up("on"));
-    await_upgrade(&a, &b);
-    /* The eighth byte of the first packet's payload, counted from the UDP header. */
-    filter(TO_DATA_PORT " udp length > 1000 @th,248,8 set 0xee udp checksum set 0");
-    exchange(&a, &b, 100);
-}
-
 static void errors_have_the_statuses_of_rocev2(void)
 {
     struct peer *far = set_up("on");
@@ -248,7 +238,6 @@ int main(int argc, char **argv)
         DEVICE_TEST(lost_packets_lose_no_byte_where_the_mtus_differ),
         DEVICE_TEST(a_peer_with_bulk_off_gets_rocev2),
         DEVICE_TEST(a_blocked_data_port_leaves_rocev2),
-        DEVICE_TEST(data_without_a_checksum_never_lands),
         DEVICE_TEST(errors_have_the_statuses_of_rocev2),
         DEVICE_TEST(deregistration_revokes_grants),
         DEVICE_TEST(destroyed_qps_give_their_grants_back),

@@ -77,8 +77,8 @@ static void set_up_end(struct end *end, bool is_flawed)
     node->receive_completed = receive_completed;
     /* Generations start at the tag, so most of them wrap. */
     uint32_t tag = UINT32_MAX - roll(&dice, chance(&dice, 70) ? 40 : UINT32_MAX);
-    station_start(&end->station, &peer_of(end)->station, chance(&dice, 3) ? NULL : &ports[index % 2],
-                  tag, TAIL_SIZE << roll(&dice, 5));
+    station_start(&end->station, &peer_of(end)->station,
+                  chance(&dice, 3) ? NULL : &ports[index % 2], tag, TAIL_SIZE << roll(&dice, 5));
     end->pause = MICROSECOND << roll(&dice, 11);
     end->post_at = end->post_receive_at = 0;
     end->destroy_at = is_flawed ? NEVER : pick_time(5);

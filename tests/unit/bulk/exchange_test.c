@@ -21,7 +21,7 @@ static void tick(void)
     rig_step(&server, now);
 }
 
-#define RUN_UNTIL(condition) \
+#define RUN_UNTIL(condition)                                    \
     for (uint64_t end = now + 2 * SECOND; !(condition); tick()) \
     assert_true(now < end)
 

@@ -12,7 +12,8 @@ static struct roce_output output = {
 
 static inline void rig_open_port(struct bulk_port *port, uint64_t capacity)
 {
-    *port = (struct bulk_port){.number = 40000, .max_payload = RIG_PAYLOAD, .window_limit = 1 << 20};
+    *port =
+        (struct bulk_port){.number = 40000, .max_payload = RIG_PAYLOAD, .window_limit = 1 << 20};
     bulk_pool_init(&port->pool, capacity);
 }
 
@@ -35,9 +36,11 @@ static inline void rig_post(struct station *station, enum ibv_wr_opcode opcode, 
                             uint32_t length)
 {
     struct node_request *entry = &station->node.requests[station->node.posted++];
-    *entry = (struct node_request){
-        .request = {.opcode = opcode, .length = length, .rkey = REGION_KEY, .address = REGION_ADDRESS},
-        .split = length / 3};
+    *entry = (struct node_request){.request = {.opcode = opcode,
+                                               .length = length,
+                                               .rkey = REGION_KEY,
+                                               .address = REGION_ADDRESS},
+                                   .split = length / 3};
     entry->buffer = buffer;
 }
 

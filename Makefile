@@ -5,6 +5,7 @@
 #   make test      every test, then the sanitizer builds
 #   make stock     every stock program in every setting, with what `make test` leaves out
 #   make compat    UCX, libfabric, MPI and others over the device, with what `make test` leaves out
+#   make interop   against Linux's Soft-RoCE in an emulated guest; needs root or sudo
 #   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
 #   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
 #   make bench     nonic beside UCX; BENCH holds options for scripts/bench
@@ -17,7 +18,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all demo test stock compat test-fio soak bench lint format install clean
+.PHONY: all demo test stock compat interop test-fio soak bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +40,12 @@ stock compat:
 		-DNONIC_TESTS=ON -DNONIC_CONDA_PREFIX="$$prefix"
 	@cmake --build "$(BUILD)"
 	@cd "$(BUILD)" && ctest --build-config slow --label-regex '^$@$$' --output-on-failure
+
+interop: all
+	@scripts/install-packages demo interop
+	@for test in tests/interop/*_test; do \
+		$$([ $$(id -u) = 0 ] || echo sudo) "$$test" "$(BUILD)" || exit; \
+	done
 
 soak:
 	@scripts/install-packages build test

@@ -13,6 +13,7 @@
 #define NEEDLESS_WAKES 16U
 /* Its other callbacks get their turn after so many reads. */
 #define READS_PER_WAKE 64
+#define STALE_POLL MILLISECOND
 #define EXIT_PATIENCE (20 * MILLISECOND)
 
 static struct {
@@ -109,21 +110,32 @@ static void set_poller_waits(bool waits)
         store_relaxed(&driver.poller_waits, waits);
 }
 
+static bool try_to_drive(uint64_t now)
+{
+    if (!spin_try_lock(&driver.reading))
+        return false;
+    int saved_errno = errno;
+    bool has_worked = drive(now);
+    spin_unlock(&driver.reading);
+    errno = saved_errno;
+    return has_worked;
+}
+
 int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
     int taken = cq_poll(cq, count, wcs, last_time);
     if (!taken) {
-        uint64_t now = clock_now();
-        store_relaxed(&driver.polled_at, now);
-        if (spin_try_lock(&driver.reading)) {
-            int saved_errno = errno;
-            bool has_worked = drive(now);
-            spin_unlock(&driver.reading);
-            errno = saved_errno;
-            if (has_worked) {
-                store_relaxed(&driver.polled_at, clock_now());
-                taken = cq_poll(cq, count, wcs, last_time);
-            }
+        uint64_t start = clock_now();
+        store_relaxed(&driver.polled_at, start);
+        if (try_to_drive(start)) {
+            store_relaxed(&driver.polled_at, clock_now());
+            taken = cq_poll(cq, count, wcs, last_time);
+        }
+        /* If the thread lost its processor, "empty" is old news. libfabric would act on it, and
+         * close a connection whose last completions it has not seen. */
+        if (!taken && unlikely(clock_now() > start + STALE_POLL)) {
+            wire_catch_up();
+            taken = cq_poll(cq, count, wcs, last_time);
         }
     }
     set_poller_waits(!taken);

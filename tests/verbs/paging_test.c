@@ -5,7 +5,7 @@
 
 #define SIZE (8 * PAGE)
 #define ON_DEMAND (FULL_ACCESS | IBV_ACCESS_ON_DEMAND)
-#define FOR_BOTH_KINDS(is_implicit) for (int is_implicit = 0; (is_implicit) < 2; (is_implicit)++)
+#define FOR_EACH_KIND() for (int is_implicit = 0; is_implicit < 2; is_implicit++)
 
 static uint8_t *map_at(void *address, size_t size, int protection)
 {
@@ -49,8 +49,7 @@ static void every_opcode_brings_its_pages_in(struct peer *peer)
 {
     struct endpoint a, b;
     open_connected(&a, &b, peer, IBV_QPT_RC);
-    FOR_BOTH_KINDS(is_implicit)
-    {
+    FOR_EACH_KIND() {
         struct buffer region = open_region(is_implicit, ON_DEMAND);
         assert_int_equal(resident_pages(&region), 0);
         FOR_EACH_OPCODE(opcode) {
@@ -75,8 +74,7 @@ static void a_region_follows_the_address_space(struct peer *peer)
 {
     struct endpoint a, b;
     open_connected(&a, &b, peer, IBV_QPT_RC);
-    FOR_BOTH_KINDS(is_implicit)
-    {
+    FOR_EACH_KIND() {
         struct buffer region = open_region(is_implicit, ON_DEMAND);
         for (uint64_t seed = 1; seed <= 3; seed++) {
             fill(&b.buffer, 0, SIZE, seed);
@@ -129,8 +127,7 @@ static void protected_pages_give_errors(struct peer *peer)
 {
     struct endpoint a, b;
     open_connected(&a, &b, peer, IBV_QPT_RC);
-    FOR_BOTH_KINDS(is_implicit)
-    {
+    FOR_EACH_KIND() {
         struct buffer region = open_region(is_implicit, ON_DEMAND);
         assert_int_equal(mprotect(region.bytes + 3 * PAGE, PAGE, PROT_NONE), 0);
         assert_int_equal(mprotect(region.bytes + 5 * PAGE, PAGE, PROT_READ), 0);
@@ -170,8 +167,7 @@ static int advise(enum ibv_advise_mr_advice advice, struct ibv_sge sge)
 
 static void advice_brings_pages_in(void)
 {
-    FOR_BOTH_KINDS(is_implicit)
-    {
+    FOR_EACH_KIND() {
         struct buffer region = open_region(is_implicit, ON_DEMAND);
         assert_int_equal(advise(IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, sge_at(&region, 0, SIZE)),
                          0);

@@ -80,8 +80,7 @@ static void expect_closed(struct scene *scene)
 
 static void a_window_opens_its_range_and_no_more(struct peer *peer)
 {
-    FOR_EACH_WINDOW_TYPE(type)
-    {
+    FOR_EACH_WINDOW_TYPE(type) {
         struct scene scene = open_scene(peer, type);
         scene.window = (struct remote){scene.region.address + START, scene.mw->rkey};
         expect_closed(&scene);
@@ -105,8 +104,7 @@ static void a_window_opens_its_range_and_no_more(struct peer *peer)
 
 static void a_window_grants_only_its_own_access(struct peer *peer)
 {
-    FOR_EACH_WINDOW_TYPE(type)
-    {
+    FOR_EACH_WINDOW_TYPE(type) {
         struct scene scene = open_scene(peer, type);
         bind_window(&scene, IBV_ACCESS_REMOTE_READ);
         expect_read(&scene.b, sge_at(&scene.b.buffer, SIZE, 8), scene.window, IBV_WC_SUCCESS);
@@ -135,8 +133,7 @@ static void a_new_bind_of_type_1_ends_the_old_key(struct peer *peer)
 
 static void only_type_2_is_tied_to_its_qp(struct peer *peer)
 {
-    FOR_EACH_WINDOW_TYPE(type)
-    {
+    FOR_EACH_WINDOW_TYPE(type) {
         struct scene scene = open_scene(peer, type);
         bind_window(&scene, REMOTE_ACCESS);
         write_through(&scene, 0, 8, IBV_WC_SUCCESS);
@@ -167,8 +164,7 @@ static void expect_failed_bind(struct scene *scene, struct ibv_mw_bind_info info
 
 static void a_bad_bind_fails_the_qp(struct peer *peer)
 {
-    FOR_EACH_WINDOW_TYPE(type)
-    {
+    FOR_EACH_WINDOW_TYPE(type) {
         struct scene scene = open_scene(peer, type);
         const struct buffer unfit[] = {
             buffer_register(NULL, NULL, scene.region.bytes, 64 * KIB, FULL_ACCESS),
@@ -201,8 +197,7 @@ static void each_type_has_its_own_calls(struct peer *peer)
 
 static void a_bound_window_holds_its_region(struct peer *peer)
 {
-    FOR_EACH_WINDOW_TYPE(type)
-    {
+    FOR_EACH_WINDOW_TYPE(type) {
         struct scene scene = open_scene(peer, type);
         bind_window(&scene, REMOTE_ACCESS);
         assert_int_equal(ibv_dereg_mr(scene.region.mr), EBUSY);

@@ -15,8 +15,8 @@ struct scene {
     struct sink sinks[3];
 };
 
-#define FOR_EACH_SINK(sink, scene) \
-    for (struct sink *sink = (scene).sinks; (sink) < (scene).sinks + 3; (sink)++)
+#define FOR_EACH_SINK(scene) \
+    for (struct sink *sink = (scene).sinks; sink < (scene).sinks + 3; sink++)
 
 static struct scene open_scene(void)
 {
@@ -86,20 +86,19 @@ static void every_opcode_reaches_every_process(void)
 {
     const size_t lengths[] = {0, 8, 5000, LONG_MESSAGE};
     struct scene scene = open_scene();
-    FOR_EACH_SINK(sink, scene)
-    FOR_EACH_OPCODE(opcode)
-        for (size_t i = 0; i < LENGTH_OF(lengths); i++)
-            if (!is_atomic(opcode) || lengths[i] == 8)
-                expect_opcode_works(toward(&scene.connection, sink), &sink->end, opcode,
-                                    lengths[i]);
+    FOR_EACH_SINK(scene)
+        FOR_EACH_OPCODE(opcode)
+            for (size_t i = 0; i < LENGTH_OF(lengths); i++)
+                if (!is_atomic(opcode) || lengths[i] == 8)
+                    expect_opcode_works(toward(&scene.connection, sink), &sink->end, opcode,
+                                        lengths[i]);
 }
 
 static void a_flush_and_an_atomic_write_reach_every_process(void)
 {
     struct scene scene = open_scene();
     const struct endpoint *sender = &scene.connection.sender;
-    FOR_EACH_SINK(sink, scene)
-    {
+    FOR_EACH_SINK(scene) {
         const struct buffer *memory = &sink->end.buffer;
         struct ibv_qp_ex *qp = build_start(sender, 1);
         newer_qp_ex(qp)->wr_flush(qp, memory->rkey, memory->address, 100, NEWER_FLUSH_GLOBAL,
@@ -176,8 +175,7 @@ static void a_send_waits_for_a_receive_as_long_as_it_may(void)
     struct scene scene = open_scene();
     struct xrc_connection *connection = &scene.connection;
     fill(&connection->sender.buffer, 0, 3 * PAGE, 1);
-    FOR_EACH_SINK(sink, scene)
-    {
+    FOR_EACH_SINK(scene) {
         post_send(toward(connection, sink), 1, sge_at(&connection->sender.buffer, 0, 3 * PAGE));
         expect_silence(&connection->sender);
         post_receive(&sink->end, 2, sge_at(&sink->end.buffer, 0, 3 * PAGE));
@@ -219,8 +217,7 @@ static void a_bad_request_breaks_the_connection_but_not_the_srq(void)
     struct scene scene = open_scene();
     struct xrc_connection *connection = &scene.connection;
     struct ibv_sge bytes = sge_at(&connection->sender.buffer, 0, 3 * PAGE);
-    FOR_EACH_SINK(sink, scene)
-    {
+    FOR_EACH_SINK(scene) {
         const struct endpoint *sender = toward(connection, sink);
         post_receive(&sink->end, 1, sge_at(&sink->end.buffer, 0, 3 * PAGE - 1));
         expect_request(sender, IBV_WC_REM_INV_REQ_ERR, .opcode = IBV_WR_SEND, .local = bytes);
@@ -252,8 +249,7 @@ static void the_receive_qp_decides_what_is_allowed(void)
     struct xrc_connection *connection = &scene.connection;
     connection->receiver.attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
     reconnect_pair(&connection->sender, &connection->receiver);
-    FOR_EACH_SINK(sink, scene)
-    {
+    FOR_EACH_SINK(scene) {
         struct ibv_sge word = sge_at(&connection->sender.buffer, 0, 8);
         expect_read(toward(connection, sink), word, remote_at(&sink->end.buffer, 0),
                     IBV_WC_SUCCESS);

@@ -12,7 +12,7 @@ work=$(realpath "$(mktemp -d -t nonic-XXXXXXXX)")
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-unset LD_PRELOAD LD_LIBRARY_PATH ASAN_OPTIONS NONIC_{MEMORY,NET,PORT,PATH}
+unset LD_PRELOAD LD_LIBRARY_PATH ASAN_OPTIONS NONIC_{MEMORY,NET,PORT,PATH,FAULT,CAPTURE}
 export LC_ALL=C NONIC_FABRIC=${work##*/}
 
 fail() {

@@ -6,6 +6,20 @@
 #include "roce/packet.h"
 #include "roce/route.h"
 
+/* A MAD on its way. */
+struct posting {
+    struct roce_route ip;
+    uint32_t psn;
+    uint64_t gateway;
+    uint64_t sender, receiver; /* Members' tokens, as far as they are known. */
+    struct cm_mad mad;
+};
+
+struct roce_packet cm_post_packet(const struct posting *posting);
+
+/* Sends one that has passed agent/cm_tap.h. */
+void cm_post_carry(const struct posting *posting);
+
 /* `sender` is a member's token, which becomes the `peer` of the receiver's route. */
 void cm_post_send(uint64_t sender, const struct cm_route *route, const struct cm_mad *mad);
 

@@ -2,6 +2,7 @@
 
 #include "agent/cm_early.h"
 #include "agent/cm_post.h"
+#include "agent/cm_tap.h"
 #include "agent/sockets.h"
 #include "base/clock.h"
 #include "base/gid_table.h"
@@ -150,6 +151,17 @@ void cm_service_run(void)
     run_engine(NULL);
 }
 
+const struct member *cm_service_addressee(const struct cm_mad *mad)
+{
+    struct cm_message message;
+    if (!cm_decode(mad, &message))
+        return NULL;
+    struct cm_port *port = cm_is_request(&message) ? ports_find_listener(&ports, &message) : NULL;
+    const struct cm_id *id = port ? container_of(port, struct cm_id, port)
+                                  : cm_id_of(cm_find(&engine, message.receiver_id));
+    return id ? member_lookup(id->owner_token) : NULL;
+}
+
 static void destroy(struct cm_id *id)
 {
     if (id->port.binding.is_listening)
@@ -215,6 +227,8 @@ static int act_as_told(struct cm_id *id, const struct cm_command *command)
         connection->route = (struct cm_route){.local = header.source, .remote = header.destination};
         connection->route.gateway = gateway_to(id->owner, &header.destination);
     }
+    connection->is_lossy =
+        cm_tap_is_lossy(id->owner) || cm_tap_is_lossy(member_lookup(connection->route.peer));
     return cm_act(&engine, &id->endpoint, command->action, &message, clock_now());
 }
 
@@ -337,6 +351,7 @@ void cm_service_restore(struct member *member)
 
 void cm_service_dismiss(struct member *member)
 {
+    cm_tap_dismiss(member);
     list_for_each(link, &member->ids.all)
         destroy(container_of(link, struct cm_id, link));
     cm_ids_finish(&member->ids);

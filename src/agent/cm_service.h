@@ -8,6 +8,9 @@ void cm_service_start(void);
 /* After MADs have come from another host. */
 void cm_service_run(void);
 
+/* The member that a MAD is for, or NULL. */
+const struct member *cm_service_addressee(const struct cm_mad *mad);
+
 /* Returns 0 or an errno value. */
 int cm_service_serve(struct member *member, struct request *request);
 

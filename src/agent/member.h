@@ -6,6 +6,7 @@
 #include "agent/cm_ids.h"
 #include "base/list.h"
 #include "base/service.h"
+#include "diag/packet_fate.h"
 #include "fabric/fd_table.h"
 #include "fabric/message.h"
 #include "fabric/names.h"
@@ -22,6 +23,8 @@ struct member {
     int notice_fd;
     struct fd_table shares;
     struct cm_ids ids;
+    struct impaired_link impaired; /* These two are for agent/cm_tap.c. */
+    uint32_t fault_plan;
 
     pid_t pid;          /* As the probe gave it, or zero. */
     struct watch probe; /* A connection to its name, while there is no client. */

@@ -22,6 +22,11 @@ void sockets_forget(struct member *member);
 /* Names the member's interface and port, the same for every agent. Zero if it has none. */
 uint64_t sockets_gateway_of(const struct member *member);
 
+static inline uint16_t gateway_port(uint64_t gateway)
+{
+    return (uint16_t)gateway;
+}
+
 /* Sends a packet of our own, with its `payload`. It may be lost. */
 void sockets_send(uint64_t gateway, const struct in6_addr *source,
                   const struct in6_addr *destination, const struct roce_packet *packet);

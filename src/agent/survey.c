@@ -55,11 +55,11 @@ static int lend_next_board(struct request *request)
         return ENOENT;
     int segment = fd_table_get(&next->shares, SESSION_SHARE_SEGMENT);
     request->reply.token = next->token;
-    request->lent = (struct descriptors){
-        segment < 0 ? SURVEY_SEGMENT : SURVEY_SEGMENT + 1,
-        {[SURVEY_BOARD] = fd_table_get(&next->shares, SESSION_SHARE_BOARD),
-         [SURVEY_BELL] = fd_table_get(&next->shares, SESSION_SHARE_BOARD_BELL),
-         [SURVEY_SEGMENT] = segment}};
+    request->lent =
+        (struct descriptors){segment < 0 ? SURVEY_SEGMENT : SURVEY_SEGMENT + 1,
+                             {[SURVEY_BOARD] = fd_table_get(&next->shares, SESSION_SHARE_BOARD),
+                              [SURVEY_BELL] = fd_table_get(&next->shares, SESSION_SHARE_BOARD_BELL),
+                              [SURVEY_SEGMENT] = segment}};
     return 0;
 }
 

@@ -79,6 +79,27 @@ static bool parse_bulk(const char *value, struct options *options)
     return options->bulk || strcmp(value, "off") == 0;
 }
 
+/* These two come after --path, which they overrule. */
+
+static bool parse_fault(const char *value, struct options *options)
+{
+    if (!fault_spec_parse(value, false, &options->faults))
+        return false;
+    if (has_packet_faults(&options->faults.packets))
+        options->always_wire = true;
+    return true;
+}
+
+static bool parse_capture(const char *value, struct options *options)
+{
+    size_t length = strlen(value);
+    if (length == 0 || length >= sizeof(options->capture))
+        return false;
+    memcpy(options->capture, value, length + 1);
+    options->always_wire = true;
+    return true;
+}
+
 const struct option_spec option_specs[] = {
     {
         .flag = "--net",
@@ -142,6 +163,22 @@ const struct option_spec option_specs[] = {
         .help = "Explain failures and report misuse. With strict, misuse fails the program.",
         .expected = "on, strict or off",
         .parse = parse_check,
+    },
+    {
+        .flag = "--fault",
+        .variable = "NONIC_FAULT",
+        .value_name = "SPEC",
+        .help = "Inject faults, such as drop=5%,seed=1 or status=retry_exc_err@100.",
+        .expected = "faults with commas between them, such as drop=5%,seed=1",
+        .parse = parse_fault,
+    },
+    {
+        .flag = "--capture",
+        .variable = "NONIC_CAPTURE",
+        .value_name = "FILE",
+        .help = "Append all packets to FILE, as pcapng. Implies --path wire.",
+        .expected = "the name of a file",
+        .parse = parse_capture,
     },
     {0},
 };

@@ -1,6 +1,9 @@
 /* The settings of `nonic run`, which reach the library as NONIC_* variables. */
 #pragma once
 
+#include "base/fault_spec.h"
+
+#include <limits.h>
 #include <net/if.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,6 +32,8 @@ struct options {
     uint16_t port;
     bool bulk;
     bool always_wire; /* Traffic within the host travels as packets too. */
+    struct fault_spec faults;
+    char capture[PATH_MAX]; /* Empty for none. */
 };
 
 /* This process's settings, read from the environment on first use. NULL, after a message that

@@ -55,7 +55,8 @@ static void send_and_await(struct cm_connection *connection, struct cm_message m
 {
     send_and_keep(connection, message, step);
     connection->retries_left = connection->retries;
-    bool is_hasty = connection->route.gateway && connection->timeout > FIRST_REPEAT;
+    bool is_hasty =
+        (connection->route.gateway || connection->is_lossy) && connection->timeout > FIRST_REPEAT;
     connection->haste = is_hasty ? connection->timeout - FIRST_REPEAT : 0;
     enter(connection, state, after(step, connection->timeout - connection->haste));
 }

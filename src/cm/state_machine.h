@@ -51,7 +51,8 @@ struct cm_connection {
     uint32_t local_qpn, remote_qpn;
     uint8_t state;
     uint8_t timeout, retries, retries_left;
-    uint8_t haste; /* Repeats that are still to come before the first time-out. */
+    uint8_t haste;    /* Repeats that are still to come before the first time-out. */
+    uint8_t is_lossy; /* The host's: MADs may be lost although the route has no gateway. */
     uint8_t timewait;
     uint8_t last_kind; /* Zero until something has been sent. */
     struct cm_mad last_sent;

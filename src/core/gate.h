@@ -39,6 +39,9 @@ static inline enum ibv_qp_state gate_state(uint64_t gate)
     return (uint8_t)gate;
 }
 
+/* In place of a state that receives, while --fault has the port down. */
+#define GATE_PORT_DOWN IBV_QPS_UNKNOWN
+
 static inline bool state_receives(enum ibv_qp_state state)
 {
     return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE;

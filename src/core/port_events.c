@@ -21,7 +21,7 @@ static struct list contexts = LIST_INITIALIZER(contexts);
 static struct held netlink;
 static struct port_status told;
 
-static void tell(enum ibv_event_type type)
+void port_events_tell(enum ibv_event_type type)
 {
     pthread_mutex_lock(&lock);
     list_for_each(link, &contexts)
@@ -43,9 +43,9 @@ static void host_changed(struct watch *watch)
     gid_table_refresh();
     struct port_status now = gid_table_status();
     if (now.revision != told.revision)
-        tell(IBV_EVENT_GID_CHANGE);
+        port_events_tell(IBV_EVENT_GID_CHANGE);
     if (now.is_active != told.is_active)
-        tell(now.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+        port_events_tell(now.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
     told = now;
 }
 

@@ -9,5 +9,7 @@ void port_events_start(void);
 void port_events_stop(void);
 void port_events_forget_after_fork(void);
 
+void port_events_tell(enum ibv_event_type type);
+
 void port_events_add(struct context *context);
 void port_events_remove(struct context *context);

@@ -7,6 +7,7 @@
 #include "core/import.h"
 #include "core/monitor.h"
 #include "core/port_events.h"
+#include "core/qp_faults.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/window.h"
@@ -79,6 +80,7 @@ static int start(void)
     }
     port_events_start();
     monitor_start();
+    qp_faults_start();
     return 0;
 }
 
@@ -92,6 +94,7 @@ static void stop(void)
     void (*function)(void) = load_acquire(&before_stop);
     if (function)
         function();
+    qp_faults_stop();
     monitor_stop();
     port_events_stop();
     service_unwatch(&doorbell);

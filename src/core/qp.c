@@ -5,6 +5,7 @@
 #include "core/events.h"
 #include "core/harvest.h"
 #include "core/monitor.h"
+#include "core/qp_faults.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
 #include "core/responder.h"
@@ -74,7 +75,8 @@ bool qp_publish(struct qp *qp, enum ibv_qp_state state)
         store_relaxed(&shared->expected_psn, attributes->rq_psn);
 
     uint64_t expected = qp->gate;
-    uint64_t gate = gate_make(gate_incarnation(expected), gate_revision(expected) + 1, state);
+    uint64_t gate = gate_make(gate_incarnation(expected), gate_revision(expected) + 1,
+                              state_for_visitors(state));
     if (!atomic_compare_exchange_strong(&shared->gate, &expected, gate)) {
         qp_notice_fault(qp);
         return false;
@@ -270,7 +272,12 @@ bool qp_advance(struct qp *qp)
     struct send_queue *sends = &qp->sends;
     bool has_more = false;
     while (qp->state == IBV_QPS_RTS && sends->runnable != sends->posted) {
-        if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits & OP_IS_LOCAL)) {
+        if (request_is_doomed(send_queue_slot(sends, sends->runnable))) {
+            if (sends->finished != sends->runnable)
+                break;
+            qp_faults_strike(qp);
+        } else if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits &
+                     OP_IS_LOCAL)) {
             if (unlikely(imports_exist()) && !pull_imported_bytes(sends))
                 break;
             if (unlikely(checking) && !qp_is_reliable(qp))
@@ -330,6 +337,8 @@ static NOINLINE int post_to_queue(struct qp *qp, struct ibv_send_wr *wr,
     int error = qp->state < IBV_QPS_RTS ? EINVAL : 0;
     for (; wr && !error && !(error = send_queue_check(&qp->sends, wr)); wr = wr->next) {
         send_queue_store(&qp->sends, wr);
+        if (fault_is_on(FAULTS_IN_REQUESTS))
+            qp_faults_note_request(qp);
         if (qp->notes)
             misuse_note_post(qp, qp->sends.posted - 1);
     }

@@ -2,6 +2,7 @@
 
 #include "base/gid_table.h"
 #include "core/access.h"
+#include "core/qp_faults.h"
 #include "rules/names.h"
 #include "rules/timing.h"
 #include "rules/transition.h"
@@ -87,7 +88,7 @@ static int open_path(struct qp *qp, const struct qp_path *path)
     int error = path->open(qp);
     if (!error) {
         qp->path = path;
-        qp->run_at_once = checking ? NULL : path->run_at_once;
+        qp_choose_shortcut(qp);
     }
     return error;
 }

@@ -4,6 +4,8 @@
 #include "base/options.h"
 #include "base/pages.h"
 #include "base/service.h"
+#include "diag/capture.h"
+#include "diag/faults.h"
 #include "fabric/held.h"
 #include "fabric/session.h"
 
@@ -14,6 +16,8 @@
 #include <sys/resource.h>
 
 struct board *board;
+struct held board_capture;
+uint16_t board_capture_mark;
 
 static struct {
     pthread_mutex_t lock; /* Guards `users`. No callback takes it. */
@@ -24,11 +28,29 @@ static struct {
     void (*sample)(void); /* The service thread's. */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+static void obey_order(struct board_header *header)
+{
+    uint32_t number = load_acquire(&header->orders_given);
+    if (number == load_relaxed(&header->orders_obeyed))
+        return;
+    char text[FAULT_TEXT_SIZE] = "";
+    memcpy(text, header->order, sizeof(text) - 1);
+    struct fault_spec spec;
+    if (fault_spec_parse(text, true, &spec))
+        faults_replace(&spec);
+    store_release(&header->orders_obeyed, number);
+}
+
 static void answer_bell(struct watch *watch)
 {
+    int bell = held_fd(&own.bell);
+    if (bell < 0) {
+        service_unwatch(watch);
+        return;
+    }
     uint64_t rings = 0;
-    direct_read(held_fd(&own.bell), &rings, sizeof(rings));
-    (void)watch;
+    direct_read(bell, &rings, sizeof(rings));
+    obey_order(&board->header);
     if (own.sample)
         own.sample();
     atomic_fetch_add(&board->header.answers, 1);
@@ -81,6 +103,7 @@ static void forget(void)
 {
     held_close(&own.file);
     held_close(&own.bell);
+    held_close(&board_capture);
     memset(&own.mapping, 0, sizeof(own.mapping));
     own.watch.readable = NULL;
     board = NULL;
@@ -90,19 +113,34 @@ static void close_board(void)
 {
     if (own.watch.readable) {
         service_unwatch(&own.watch);
+        faults_stop();
         session_withdraw(SESSION_SHARE_BOARD);
         session_withdraw(SESSION_SHARE_BOARD_BELL);
     }
+    if (board_capture.is_set)
+        session_withdraw(SESSION_SHARE_CAPTURE);
     reserve_destroy(&own.mapping);
     forget();
+}
+
+static int open_capture(const char *path)
+{
+    int error = held_set(&board_capture, capture_open(path));
+    if (error)
+        return error;
+    board_capture_mark = capture_mark(board_capture.fd);
+    return session_share(SESSION_SHARE_CAPTURE, board_capture.fd);
 }
 
 static int open_board(void)
 {
     int error = create_file();
+    if (!error && options_get()->capture[0])
+        error = open_capture(options_get()->capture);
     if (error)
         return error;
     write_header(&board->header);
+    faults_start();
     own.watch = (struct watch){.fd = own.bell.fd, .readable = answer_bell};
     error = service_watch(&own.watch);
     if (!error)
@@ -138,7 +176,8 @@ void board_release(void)
 
 struct board_qp *board_provide_qp(uint32_t index)
 {
-    if (!reserve_grow(&own.mapping, offsetof(struct board, qps) + (index + 1) * sizeof(*board->qps)))
+    if (!reserve_grow(&own.mapping,
+                      offsetof(struct board, qps) + (index + 1) * sizeof(*board->qps)))
         return NULL;
     if (index >= load_relaxed(&board->header.qp_count))
         store_release(&board->header.qp_count, index + 1);

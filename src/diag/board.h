@@ -2,9 +2,14 @@
 #pragma once
 
 #include "diag/board_layout.h"
+#include "fabric/held.h"
 
 /* Valid from the first board_acquire to the last board_release. */
 extern struct board *board;
+
+/* The file of --capture, if there is one, for as long; and its capture_mark. */
+extern struct held board_capture;
+extern uint16_t board_capture_mark;
 
 /* Acquires the session too. Returns 0 or an errno value. Neither may be called from a callback. */
 int board_acquire(void);

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "base/fault_spec.h"
 #include "base/profile.h"
 #include "diag/counters.h"
 
 #include <net/if.h>
 #include <netinet/in.h>
 
-#define BOARD_VERSION 1U
+#define BOARD_VERSION 2U
 #define PROCESS_NAME_SIZE 16U
 
 enum shown_path {
@@ -38,7 +39,7 @@ struct board_qp {
     struct counters counters;
     struct counters at_creation;
 
-    uint32_t qpn; /* Zero while there is no such QP. */
+    uint32_t qpn;    /* Zero while there is no such QP. */
     uint32_t serial; /* Tells it from an earlier QP with the same number. */
     uint32_t type, state;
     uint32_t path; /* enum shown_path */
@@ -49,6 +50,14 @@ struct board_qp {
     struct qp_sample sample;
 } CACHE_ALIGNED;
 
+/* The agent applies these to the process's connection-manager messages. */
+struct shown_faults {
+    struct packet_faults packets;
+    uint32_t plan; /* Grows each time the faults are replaced. */
+    uint32_t port_is_down;
+    char text[FAULT_TEXT_SIZE];
+};
+
 struct board_header {
     /* Constant once the board is shared. The sizes change with the list of counters. */
     uint32_t version, header_size, entry_size;
@@ -58,6 +67,12 @@ struct board_header {
 
     _Atomic uint32_t qp_count; /* Entries below this have been used. */
     _Atomic uint32_t answers;  /* Grows, with release, after each sample. */
+    struct shown_faults faults;
+
+    /* A watcher that holds a lock on the file's byte 1, and finds the two numbers equal, writes new
+     * faults and then raises the first. The owner raises the second once they are in force. */
+    _Atomic uint32_t orders_given, orders_obeyed;
+    char order[FAULT_TEXT_SIZE];
 
     struct counters counters CACHE_ALIGNED; /* For packets that belong to no QP. */
 };

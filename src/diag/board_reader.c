@@ -10,6 +10,7 @@ bool board_read_header(int fd, struct board_header *header)
         return false;
     header->name[sizeof(header->name) - 1] = '\0';
     header->net[sizeof(header->net) - 1] = '\0';
+    header->faults.text[sizeof(header->faults.text) - 1] = '\0';
     return header->version == BOARD_VERSION && header->header_size == sizeof(*header) &&
            header->entry_size == sizeof(struct board_qp) &&
            load_relaxed(&header->qp_count) <= MAX_QP;

@@ -6,15 +6,20 @@
 #include <stddef.h>
 
 /* The local path counts at the requester alone, since the target does not run. */
-#define TRAFFIC_COUNTERS(X) \
-    X(local_requests)       \
-    X(local_bytes_sent)     \
-    X(local_bytes_read)     \
-    X(wire_requests)        \
-    X(wire_bytes_sent)      \
-    X(wire_bytes_received)  \
+#define TRAFFIC_COUNTERS(X)    \
+    X(local_requests)          \
+    X(local_bytes_sent)        \
+    X(local_bytes_read)        \
+    X(wire_requests)           \
+    X(wire_bytes_sent)         \
+    X(wire_bytes_received)     \
     X(datagram_bytes_received) \
-    X(failed_requests)
+    X(failed_requests)         \
+    X(dropped_by_fault)        \
+    X(duplicated_by_fault)     \
+    X(reordered_by_fault)      \
+    X(corrupted_by_fault)      \
+    X(port_downs)
 
 struct counters {
 #define DECLARE_COUNTER(name) uint64_t name;

@@ -1,5 +1,6 @@
 #include "local/attempt.h"
 
+#include "diag/faults.h"
 #include "local/delivery.h"
 #include "local/fan_out.h"
 #include "roce/grh.h"
@@ -128,6 +129,8 @@ enum verdict attempt_connect(struct attempt *attempt, uint32_t key)
     struct target *target = attempt->target;
     struct target *connection = attempt->connection;
     bool is_forwarded = attempt_is_forwarded(attempt);
+    if (fault_is_on(PORT_IS_DOWN))
+        return VERDICT_UNANSWERED;
     if (!is_forwarded &&
         !target_admits(connection, qp, qp->attributes.dest_qp_num, target == connection ? key : 0))
         return VERDICT_UNANSWERED;

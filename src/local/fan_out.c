@@ -1,5 +1,6 @@
 #include "local/fan_out.h"
 
+#include "diag/faults.h"
 #include "fabric/multicast.h"
 #include "local/delivery.h"
 #include "roce/grh.h"
@@ -7,7 +8,9 @@
 static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arrival_facts facts)
 {
     struct target *target = attempt->target;
-    if (!target_admits(target, attempt->qp, qpn, target->region.facts.key))
+    if (fault_is_on(PORT_IS_DOWN))
+        attempt->qp->shown->counters.dropped_by_fault++;
+    else if (!target_admits(target, attempt->qp, qpn, target->region.facts.key))
         attempt->qp->shown->counters.roce.dropped_unknown_qp++;
     else if (target->qkey != qp_qkey_for(attempt->qp, attempt->wr))
         attempt->qp->shown->counters.roce.dropped_qkey++;

@@ -2,6 +2,7 @@
 
 #include "base/compiler.h"
 #include "base/gid_table.h"
+#include "diag/faults.h"
 #include "diag/port_counters.h"
 #include "preload/next.h"
 #include "ucma/ucma.h"
@@ -89,7 +90,8 @@ static bool print_by_state(char *text, const char *if_active, const char *if_dow
 {
     gid_table_refresh_if_stale();
     return snprintf(text, VIEW_TEXT_MAX, "%s\n",
-                    gid_table_status().is_active ? if_active : if_down) > 0;
+                    gid_table_status().is_active && !fault_is_on(PORT_IS_DOWN) ? if_active
+                                                                               : if_down) > 0;
 }
 
 static bool read_state(unsigned index, char *text)

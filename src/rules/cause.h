@@ -6,6 +6,8 @@ enum cause {
     CAUSE_NONE,
     CAUSE_UNKNOWN = 0x01,
     CAUSE_FLUSHED = 0x02,
+    CAUSE_INJECTED = 0x03,
+    CAUSE_PORT_DOWN = 0x04,
 
     /* A key. The status says whose: the request's own, the receive's or the remote one. */
     CAUSE_UNKNOWN_KEY = 0x10,

@@ -10,11 +10,12 @@
 #include <limits.h>
 #include <string.h>
 
-static pid_t owner_of(int file)
+pid_t board_owner(const struct visited_board *board)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
-    return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0 ? lock.l_pid
-                                                                                        : 0;
+    return fcntl(board->file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0
+               ? lock.l_pid
+               : 0;
 }
 
 bool board_refresh(struct visited_board *board)
@@ -35,7 +36,7 @@ static bool describe(struct visited_board *board, uint64_t token, const struct d
     board->file = lent->fds[SURVEY_BOARD];
     board->bell = lent->fds[SURVEY_BELL];
     board->segment = lent->count > SURVEY_SEGMENT ? lent->fds[SURVEY_SEGMENT] : -1;
-    board->pid = owner_of(board->file);
+    board->pid = board_owner(board);
     if (board_refresh(board))
         return true;
     static uint64_t last_reported;

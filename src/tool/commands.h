@@ -17,6 +17,7 @@ int command_env(char **operands);
 int command_doctor(char **operands);
 int command_stat(char **words);
 int command_top(char **words);
+int command_fault(char **words);
 
 /* Becomes the measuring tool that the first word names, which parses the other words. */
 int command_measure(char **words, bool on_system_devices);

@@ -2,6 +2,7 @@
 
 #include "base/compiler.h"
 #include "base/log.h"
+#include "base/options.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -98,10 +99,25 @@ static const char *loader_obstacle(const char *path)
     return strchr(path, ' ') && strchr(path, ';') ? ";" : NULL;
 }
 
+/* The program's children may work in other folders. */
+static bool anchor_capture(void)
+{
+    const char *file = options_get()->capture;
+    if (!*file || *file == '/')
+        return true;
+    char folder[PATH_MAX];
+    char path[2 * PATH_MAX];
+    if (getcwd(folder, sizeof(folder)) && snprintf(path, sizeof(path), "%s/%s", folder, file) > 0 &&
+        setenv("NONIC_CAPTURE", path, 1) == 0)
+        return true;
+    log_message("cannot find the folder of %s: %s", file, strerror(errno));
+    return false;
+}
+
 bool environment_prepare(void (*involved)(const char *variable))
 {
     const char *library = environment_find_library();
-    if (!library)
+    if (!library || !anchor_capture())
         return false;
     const char *obstacle = loader_obstacle(library);
     if (obstacle) {

@@ -2,6 +2,7 @@
 #include "base/interface.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "diag/capture.h"
 #include "tool/commands.h"
 #include "tool/environment.h"
 #include "tool/program.h"
@@ -19,6 +20,9 @@ int command_run(char **operands)
     }
     const char *net = options_get()->net;
     if ((*net && !interface_check(net)) || !environment_prepare(NULL))
+        return EXIT_USAGE;
+    const char *capture = options_get()->capture;
+    if (*capture && capture_open(capture) < 0)
         return EXIT_USAGE;
     const char *obstacle = program_preload_obstacle(program);
     if (obstacle)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "diag/board_reader.h"
+#include "fabric/names.h"
 #include "tool/commands.h"
 #include "tool/snapshot_regions.h"
 
@@ -19,7 +20,7 @@ struct taking {
     struct rung {
         uint64_t token;
         uint32_t answers;
-    } *rung;
+    } * rung;
     size_t rung_count;
     uint64_t deadline;
 };
@@ -184,7 +185,8 @@ static void find_rates(struct process_view *process, const struct process_view *
         struct qp_view *qp = &process->qps[i];
         const struct qp_view *same = find_in(earlier, qp->shown.qpn);
         bool is_new = !same || same->shown.serial != qp->shown.serial;
-        qp->rates = rates_of(is_new ? &(struct traffic){0} : &same->traffic, &qp->traffic, duration);
+        qp->rates =
+            rates_of(is_new ? &(struct traffic){0} : &same->traffic, &qp->traffic, duration);
     }
 }
 
@@ -196,6 +198,9 @@ bool snapshot_take(struct snapshot *snapshot, const struct snapshot *earlier)
     taking.deadline = clock_now() + SAMPLE_PATIENCE;
     is_whole = is_whole && boards_visit(add_process, &taking);
     free(taking.rung);
+    struct fabric fabric;
+    if (is_whole && fabric_init(&fabric, options_get()->fabric) == 0)
+        snapshot->rds.addresses = rds_counters_read(&fabric, snapshot->rds.counters);
     if (snapshot->count)
         qsort(snapshot->processes, snapshot->count, sizeof(*snapshot->processes),
               compare_processes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "rds/shared/board.h"
 #include "tool/boards.h"
 
 struct traffic {
@@ -15,8 +16,8 @@ struct rates {
 struct qp_view {
     struct board_qp shown; /* Its counters are those since its creation. */
     pid_t pid;
-    pid_t peer_pid;   /* Zero if the peer is not in the snapshot. */
-    bool is_sampled;  /* Otherwise the levels of its queues are unknown. */
+    pid_t peer_pid;  /* Zero if the peer is not in the snapshot. */
+    bool is_sampled; /* Otherwise the levels of its queues are unknown. */
     struct traffic traffic;
     struct rates rates;
 };
@@ -47,6 +48,10 @@ struct snapshot {
     struct process_view *processes; /* By process id. */
     size_t count;
     struct counters counters;
+    struct {
+        unsigned addresses; /* That RDS sockets of the fabric are using. */
+        uint64_t counters[RDS_COUNTERS];
+    } rds;
 };
 
 /* The rates are those since `earlier`, which may be NULL. False after a message. */

@@ -29,7 +29,8 @@ static void add_region(struct process_view *process, const struct shared_region 
     if (!facts.key || load_relaxed(&shared->version) % 2)
         return;
     uint64_t start = max_u64(facts.address, facts.extent_address);
-    uint64_t end = min_u64(facts.address + facts.length, facts.extent_address + facts.extent_length);
+    uint64_t end =
+        min_u64(facts.address + facts.length, facts.extent_address + facts.extent_length);
     process->regions =
         make_room(process->regions, process->region_count, sizeof(*process->regions));
     process->regions[process->region_count++] = (struct region_view){

@@ -12,7 +12,7 @@
 
 static void print_tables(const struct snapshot *snapshot)
 {
-    if (!snapshot->count) {
+    if (!snapshot->count && !snapshot->rds.addresses) {
         printf("No program of fabric \"%s\" has the device open.\n", options_get()->fabric);
         return;
     }
@@ -31,7 +31,7 @@ static void print_tables(const struct snapshot *snapshot)
         print_qps(&style, snapshot);
     if (regions && putchar('\n'))
         print_regions(&style, snapshot);
-    if (counters_named(&snapshot->counters, "") && putchar('\n'))
+    if ((counters_named(&snapshot->counters, "") || snapshot->rds.addresses) && putchar('\n'))
         print_counters(&style, snapshot);
 }
 
@@ -59,7 +59,7 @@ int command_stat(char **words)
     struct snapshot first;
     struct snapshot second = {0};
     bool is_whole = snapshot_take(&first, NULL);
-    if (is_whole && first.count) {
+    if (is_whole && (first.count || first.rds.addresses)) {
         clock_sleep(interval);
         is_whole = snapshot_take(&second, &first);
     }

@@ -31,9 +31,9 @@ static int compare_rows(const void *a, const void *b)
 {
     const struct row *first = a;
     const struct row *second = b;
-    double lead = first->rates->bytes_sent + first->rates->bytes_received + first->rates->requests -
-                  (second->rates->bytes_sent + second->rates->bytes_received +
-                   second->rates->requests);
+    double lead =
+        first->rates->bytes_sent + first->rates->bytes_received + first->rates->requests -
+        (second->rates->bytes_sent + second->rates->bytes_received + second->rates->requests);
     if (lead != 0)
         return lead > 0 ? -1 : 1;
     return first->position < second->position ? -1 : 1;
@@ -112,12 +112,17 @@ static void print_process(const struct table_style *style, const void *item)
             brief((double)process->region_count).text);
     print_rates(out, &process->rates);
     print_troubles(out, &process->counters);
+    const struct shown_faults *faults = &process->header.faults;
+    fputs(faults->port_is_down ? " [port down]" : "", out);
+    fputs(faults->text[0] ? " " : "", out);
+    print_text(out, faults->text, 0);
     fputc('\n', out);
 }
 
 void print_processes(const struct table_style *style, const struct snapshot *snapshot)
 {
-    fputs("    PID PROGRAM           QPS   MRS" RATE_HEADINGS TROUBLE_HEADINGS "\n", style->out);
+    fputs("    PID PROGRAM           QPS   MRS" RATE_HEADINGS TROUBLE_HEADINGS " FAULT\n",
+          style->out);
     struct rows rows = {0};
     bool all_answer = true;
     for (size_t i = 0; i < snapshot->count; i++) {
@@ -222,22 +227,36 @@ void print_regions(const struct table_style *style, const struct snapshot *snaps
     }
 }
 
+struct counter_row {
+    struct label owner;
+    const char *name;
+    uint64_t value;
+};
+
+/* RDS's follow those of the processes. */
+static struct counter_row counter_row_at(const struct snapshot *snapshot, size_t index)
+{
+    size_t process = index / COUNTER_COUNT;
+    if (process < snapshot->count)
+        return (struct counter_row){
+            pid_label(snapshot->processes[process].pid), counter_names[index % COUNTER_COUNT],
+            counter_at(&snapshot->processes[process].counters, index % COUNTER_COUNT)};
+    index -= snapshot->count * COUNTER_COUNT;
+    return (struct counter_row){{"RDS"}, rds_counter_names[index], snapshot->rds.counters[index]};
+}
+
 void print_counters(const struct table_style *style, const struct snapshot *snapshot)
 {
     fprintf(style->out, "%7s %-26s %20s\n", "PID", "COUNTER", "VALUE");
+    size_t end = snapshot->count * COUNTER_COUNT + RDS_COUNTERS;
     size_t count = 0;
-    size_t index = 0;
-    for (size_t i = 0; i < snapshot->count; i++)
-        for (size_t j = 0; j < COUNTER_COUNT; j++)
-            count += counter_at(&snapshot->processes[i].counters, j) != 0;
-    for (size_t i = 0; i < snapshot->count; i++) {
-        for (size_t j = 0; j < COUNTER_COUNT; j++) {
-            uint64_t value = counter_at(&snapshot->processes[i].counters, j);
-            if (value && is_cut_off(style, index++, count))
-                return;
-            if (value)
-                fprintf(style->out, "%7s %-26s %20" PRIu64 "\n",
-                        pid_label(snapshot->processes[i].pid).text, counter_names[j], value);
-        }
+    for (size_t i = 0; i < end; i++)
+        count += counter_row_at(snapshot, i).value != 0;
+    for (size_t i = 0, shown = 0; i < end; i++) {
+        struct counter_row row = counter_row_at(snapshot, i);
+        if (row.value && is_cut_off(style, shown++, count))
+            return;
+        if (row.value)
+            fprintf(style->out, "%7s %-26s %20" PRIu64 "\n", row.owner.text, row.name, row.value);
     }
 }

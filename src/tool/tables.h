@@ -7,8 +7,8 @@
 
 struct table_style {
     FILE *out;
-    bool is_wide;   /* There is room for 120 columns rather than 80. */
-    bool by_rate;   /* The busiest come first. */
+    bool is_wide; /* There is room for 120 columns rather than 80. */
+    bool by_rate; /* The busiest come first. */
     size_t max_rows;
 };
 

@@ -92,6 +92,9 @@ static void put_process(json_object *object, const struct process_view *process)
     json_put_text(object, "program", process->header.name);
     json_put_truth(object, "answers", process->answers);
     json_put_text(object, "net", process->header.net[0] ? process->header.net : NULL);
+    const struct shown_faults *faults = &process->header.faults;
+    json_put_text(object, "faults", faults->text[0] ? faults->text : NULL);
+    json_put_truth(object, "port_is_down", faults->port_is_down);
     put_traffic(object, &process->traffic, &process->rates);
     put_counters(object, &process->counters);
     json_object *qps = json_put_array(object, "qps");
@@ -109,5 +112,10 @@ void print_json(const struct snapshot *snapshot)
     json_object *processes = json_put_array(object, "processes");
     for (size_t i = 0; i < snapshot->count; i++)
         put_process(json_append_object(processes), &snapshot->processes[i]);
+    json_object *rds = json_put_object(object, "rds");
+    json_put_count(rds, "addresses", snapshot->rds.addresses);
+    json_object *counters = json_put_object(rds, "counters");
+    for (size_t i = 0; i < RDS_COUNTERS; i++)
+        json_put_count(counters, rds_counter_names[i], snapshot->rds.counters[i]);
     json_print_line(object);
 }

@@ -23,16 +23,20 @@ bool check_pids(char **words)
     return true;
 }
 
+bool is_among(pid_t pid, char **words)
+{
+    bool is_named = !*words;
+    for (pid_t named; *words; words++)
+        is_named |= parse_pid(*words, &named) && named == pid;
+    return is_named;
+}
+
 struct snapshot select_processes(const struct snapshot *whole, char **words)
 {
-    struct snapshot selection = {0};
+    struct snapshot selection = {.rds = whole->rds};
     for (size_t i = 0; i < whole->count; i++) {
         const struct process_view *process = &whole->processes[i];
-        bool is_wanted = !*words;
-        pid_t pid;
-        for (char **word = words; *word; word++)
-            is_wanted |= parse_pid(*word, &pid) && pid == process->pid;
-        if (!is_wanted)
+        if (!is_among(process->pid, words))
             continue;
         selection.processes = make_room(selection.processes, selection.count, sizeof(*process));
         selection.processes[selection.count++] = *process;

@@ -4,6 +4,7 @@
 #include "base/newer_verbs.h"
 #include "base/profile.h"
 #include "ucma/address.h"
+#include "ucma/faults.h"
 
 #include <errno.h>
 #include <string.h>
@@ -77,7 +78,7 @@ int connect_start(struct ucma_id *id, const struct rdma_ucm_conn_param *paramete
         gid_is_multicast(&id->destination) ||
         !put_private_data(&request, parameters->private_data, parameters->private_data_len))
         return EINVAL;
-    int error = act(id, CM_CONNECT, &request);
+    int error = id_connect_is_faulted(id) ? 0 : act(id, CM_CONNECT, &request);
     if (error)
         return error;
     id->state = ID_CONNECTING;

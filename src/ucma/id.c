@@ -1,6 +1,7 @@
 #include "ucma/id.h"
 
 #include "base/random.h"
+#include "diag/faults.h"
 #include "fabric/message.h"
 #include "fabric/session.h"
 #include "rules/timing.h"
@@ -69,6 +70,8 @@ static int call(enum message_kind kind, struct cm_command *command)
 
 int id_call(const struct ucma_id *id, struct cm_command *command)
 {
+    if (fault_is_on(DEVICE_IS_REMOVED))
+        return ENODEV;
     command->id = (uint32_t)id->by_number.key;
     return call(MESSAGE_CM, command);
 }
@@ -85,11 +88,23 @@ void id_drop_event(struct event *event)
     free(event);
 }
 
-static void withdraw(struct ucma_id *id)
+void id_leave_agent(struct ucma_id *id)
 {
     if (id->by_number.is_listed)
         id_destroy_number((uint32_t)id->by_number.key);
     index_remove(&by_number, &id->by_number);
+}
+
+void ids_visit(void (*visit)(struct ucma_id *id))
+{
+    for (uint32_t handle = 0; handle < CM_IDS_MAX; handle++)
+        if (id_of_handle(handle))
+            visit(id_of_handle(handle));
+}
+
+static void withdraw(struct ucma_id *id)
+{
+    id_leave_agent(id);
     index_remove(&by_handle, &id->by_handle);
     list_remove(&id->in_channel);
 }

@@ -67,6 +67,11 @@ void id_set_number(struct ucma_id *id, uint32_t number);
 void id_destroy(struct ucma_id *id);
 void id_destroy_number(uint32_t number);
 
+/* Ends its connection and frees its port, but keeps it. */
+void id_leave_agent(struct ucma_id *id);
+
+void ids_visit(void (*visit)(struct ucma_id *id));
+
 /* NULL if there is none. */
 struct ucma_id *id_of_handle(uint32_t handle);
 struct ucma_id *id_of_number(uint32_t number);

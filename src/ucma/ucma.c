@@ -3,10 +3,12 @@
 #include "base/clock.h"
 #include "base/service.h"
 #include "diag/board.h"
+#include "diag/faults.h"
 #include "fabric/message.h"
 #include "fabric/session.h"
 #include "net/port.h"
 #include "ucma/command.h"
+#include "ucma/faults.h"
 #include "ucma/notice.h"
 
 #include <pthread.h>
@@ -50,6 +52,15 @@ static void notice_arrived(const struct message *message)
         return;
     int cancel_state = enter();
     notice_receive(&notice);
+    leave(cancel_state);
+}
+
+static void fault_struck(enum fault_news news, uint32_t qpn)
+{
+    (void)qpn;
+    int cancel_state = enter();
+    if (news == NEWS_OF_REMOVAL)
+        ids_visit(id_lose_device);
     leave(cancel_state);
 }
 
@@ -102,6 +113,7 @@ static int start(void)
         return error;
     }
     session_set_cm_handler(notice_arrived);
+    faults_listen(LISTENER_CONNECTIONS, fault_struck);
     int cancel_state = enter();
     closings.fd = channels_start();
     error = closings.fd < 0 ? errno : service_watch(&closings);

@@ -20,6 +20,8 @@ static void release(struct object *object)
 
 NONIC_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *vector)
 {
+    if (is_faulted(ON_CREATE_AH))
+        return NULL;
     struct address address;
     int error = address_from_vector(vector, &address);
     struct ah *ah = error ? fail_null(error) : object_allocate(pd->context, sizeof(*ah));

@@ -55,6 +55,8 @@ static int verbs_wr_complete(struct ibv_qp_ex *extended)
     if (!error && qp->ibv.qp_type == IBV_QPT_UD)
         error = check_addresses(builder);
     if (likely(!error && builder->head.next))
+        error = fault_of_verb(ON_POST_SEND);
+    if (likely(!error && builder->head.next))
         error = qp_post_all(qp, builder->head.next, qp->sends.depth - builder->room);
     spin_unlock(&builder->lock);
     return with_errno(error);

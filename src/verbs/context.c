@@ -79,6 +79,9 @@ struct ibv_context *verbs_open_device(int cmd_fd)
 
 NONIC_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
+    faults_load();
+    if (is_faulted(ON_OPEN_DEVICE))
+        return NULL;
     return device_is_ours(device) ? verbs_open_device(-1) : fail_null(EINVAL);
 }
 

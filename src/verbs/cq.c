@@ -19,6 +19,8 @@ static void release_channel(struct object *object)
 
 NONIC_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
+    if (is_faulted(ON_CREATE_COMP_CHANNEL))
+        return NULL;
     struct channel *channel = object_allocate(context, sizeof(*channel));
     if (!channel)
         return NULL;
@@ -67,6 +69,8 @@ static int check(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 
 static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *wanted)
 {
+    if (is_faulted(ON_CREATE_CQ))
+        return NULL;
     uint32_t flags = wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? wanted->flags : 0;
     int error = check(context, wanted, flags);
     struct cq *cq = error ? fail_null(error) : object_allocate(context, sizeof(*cq));
@@ -117,11 +121,15 @@ NONIC_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
 
 NONIC_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
+    if (is_faulted(ON_DESTROY_CQ))
+        return errno;
     return with_errno(object_destroy(&cq_of(ibv)->object));
 }
 
 int verbs_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
+    if (is_faulted(ON_POLL_CQ))
+        return -errno;
     if (unlikely(object_is_inherited(&cq->object)))
         return -EINVAL;
     qp_table_poll_mail();
@@ -137,6 +145,8 @@ int verbs_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 
 int verbs_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
+    if (is_faulted(ON_REQ_NOTIFY_CQ))
+        return errno;
     if (object_is_inherited(&cq_of(ibv)->object))
         return EINVAL;
     cq_arm(cq_of(ibv), solicited_only);

@@ -1,6 +1,7 @@
 /* Finding the device, and what the library as a whole says about fork. */
 #include "base/compiler.h"
 #include "base/options.h"
+#include "diag/faults.h"
 #include "verbs/device.h"
 #include "verbs/newer_abi.h"
 
@@ -39,8 +40,8 @@ NONIC_EXPORT struct ibv_device **ibv_get_device_list(int *count)
         return NULL;
     }
     struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
-    if (!list)
-        return NULL;
+    if (!list || fault_is_on(DEVICE_IS_REMOVED))
+        return list;
     list[0] = &ours.device;
     if (count)
         *count = 1;

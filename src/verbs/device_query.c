@@ -2,6 +2,7 @@
 #include "base/compiler.h"
 #include "base/gid_table.h"
 #include "base/newer_verbs.h"
+#include "diag/faults.h"
 #include "rules/timing.h"
 #include "verbs/device.h"
 #include "verbs/newer_abi.h"
@@ -97,7 +98,7 @@ int device_query_port(struct ibv_context *context, uint8_t port, struct ibv_port
     if (port != DEVICE_PORT)
         return fail(EINVAL, EINVAL);
     gid_table_refresh_if_stale();
-    bool is_active = gid_table_status().is_active;
+    bool is_active = gid_table_status().is_active && !fault_is_on(PORT_IS_DOWN);
     struct ibv_port_attr ours = {
         .state = is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
         .max_mtu = mtu_of_bytes(MAX_MTU_BYTES),

@@ -107,6 +107,8 @@ struct mr *verbs_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_
 NONIC_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
                                              uint64_t iova, unsigned access)
 {
+    if (is_faulted(ON_REG_MR))
+        return NULL;
     /* Only a region of device memory may be empty. */
     struct mr *mr = length ? verbs_reg_mr(pd, address, length, iova, access) : fail_null(EINVAL);
     return mr ? &mr->ibv : NULL;
@@ -142,6 +144,8 @@ struct ibv_mr *verbs_alloc_null_mr(struct ibv_pd *pd)
 
 NONIC_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
+    if (is_faulted(ON_DEREG_MR))
+        return errno;
     struct mr *mr = mr_of(ibv);
     if (!mr->original && !mr->import)
         return with_errno(object_destroy(&mr->object));

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "core/pd.h"
+#include "diag/faults.h"
 
 #include <errno.h>
 
@@ -21,6 +22,9 @@ static inline int verb_result(const char *verb, int error)
  * both name the calling function, so use them in functions that are named after their verb. */
 #define with_errno(error) verb_result(__func__, error)
 #define fail_null(error) (with_errno(error), NULL)
+
+/* True, with errno, if --fault fails this call. */
+#define is_faulted(verb) unlikely(with_errno(fault_of_verb(verb)))
 
 /* Zeroed memory for a new object of `context`, or NULL with errno. */
 void *object_allocate(struct ibv_context *context, size_t size);

@@ -70,6 +70,8 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context,
 
 NONIC_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+    if (is_faulted(ON_ALLOC_PD))
+        return NULL;
     return alloc_pd(context, &(struct ibv_parent_domain_init_attr){0}, 0);
 }
 

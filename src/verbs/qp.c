@@ -8,6 +8,8 @@
 
 NONIC_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attributes, int mask)
 {
+    if (is_faulted(ON_MODIFY_QP))
+        return errno;
     struct qp *qp = qp_of(ibv);
     if (object_is_inherited(&qp->object))
         return with_errno(EINVAL);
@@ -64,6 +66,10 @@ NONIC_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *ibv, enum ibv_wr_opco
 
 int verbs_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
+    if (is_faulted(ON_POST_SEND)) {
+        *bad_wr = wr;
+        return errno;
+    }
     struct qp *qp = qp_of(ibv);
     if (unlikely(object_is_inherited(&qp->object))) {
         *bad_wr = wr;
@@ -74,6 +80,10 @@ int verbs_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_
 
 int verbs_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+    if (is_faulted(ON_POST_RECV)) {
+        *bad_wr = wr;
+        return errno;
+    }
     struct qp *qp = qp_of(ibv);
     if (unlikely(object_is_inherited(&qp->object) || ibv->srq)) {
         *bad_wr = wr;

@@ -85,6 +85,8 @@ static void apply_type(struct ibv_qp_init_attr_ex *wanted)
 /* Writes the granted capacities back. */
 static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *wanted)
 {
+    if (is_faulted(ON_CREATE_QP))
+        return NULL;
     apply_type(wanted);
     int error = check(context, wanted);
     struct qp *qp = error ? fail_null(error) : object_allocate(context, sizeof(*qp));
@@ -163,5 +165,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 
 NONIC_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
+    if (is_faulted(ON_DESTROY_QP))
+        return errno;
     return with_errno(object_destroy(&qp_of(ibv)->object));
 }

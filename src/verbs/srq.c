@@ -56,6 +56,8 @@ static void release(struct object *object)
 
 NONIC_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *wanted)
 {
+    if (is_faulted(ON_CREATE_SRQ))
+        return NULL;
     struct ibv_srq_attr *size = &wanted->attr;
     if (check_range("max_wr", size->max_wr, 1, MAX_SRQ_WR) ||
         check_range("max_sge", size->max_sge, 0, MAX_SGE))
@@ -158,6 +160,10 @@ NONIC_EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attribu
 
 int verbs_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+    if (is_faulted(ON_POST_SRQ_RECV)) {
+        *bad_wr = wr;
+        return errno;
+    }
     struct srq *srq = srq_of(ibv);
     if (unlikely(object_is_inherited(&srq->object))) {
         *bad_wr = wr;

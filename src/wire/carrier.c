@@ -9,6 +9,7 @@
 #include "net/reach.h"
 #include "net/subscription.h"
 #include "wire/data_port.h"
+#include "wire/tap.h"
 
 #include <errno.h>
 
@@ -96,6 +97,7 @@ static void forget_slot(struct slot *slot)
 
 void carrier_forget_after_fork(void)
 {
+    tap_forget_after_fork();
     port_close(&carrier.port);
     data_port_forget();
     held_close(&carrier.subscriptions);
@@ -110,6 +112,7 @@ void carrier_forget_after_fork(void)
 
 void carrier_close(void)
 {
+    tap_close();
     data_port_cancel_timer();
     if (carrier.has_inbox)
         session_withdraw(SESSION_SHARE_INBOX);
@@ -135,7 +138,8 @@ static struct udp_socket *lane_to(const struct roce_route *route, uint32_t qpn)
 struct roce_route carrier_route(const struct address *address, uint32_t destination_qpn)
 {
     struct roce_route route = address->route;
-    route.source_port = address->is_local ? ROCE_PORT : lane_to(&route, destination_qpn)->port;
+    route.source_port =
+        address->is_local ? tap_source_port() : lane_to(&route, destination_qpn)->port;
     route.destination_port = address->is_local ? ROCE_PORT : carrier.port.shared.port;
     route.interface_index = !address->is_local; /* The sockets know which. */
     return route;
@@ -228,11 +232,11 @@ static unsigned send_to_port(const struct roce_batch *batches, unsigned count)
     return lost;
 }
 
-unsigned carrier_send(const struct roce_output *output, bool is_reliable)
+unsigned carrier_put(const struct roce_batch *batches, unsigned count, bool is_reliable)
 {
     unsigned lost = 0;
-    const struct roce_batch *end = output->batches + output->batch_count;
-    for (const struct roce_batch *first = output->batches, *next; first < end; first = next) {
+    const struct roce_batch *end = batches + count;
+    for (const struct roce_batch *first = batches, *next; first < end; first = next) {
         next = first + 1;
         if (medium_of(&first->route) == MEDIUM_INBOX) {
             lost += send_to_inbox(first, is_reliable);
@@ -245,4 +249,10 @@ unsigned carrier_send(const struct roce_output *output, bool is_reliable)
         lost += send_to_port(first, (unsigned)(next - first));
     }
     return lost;
+}
+
+unsigned carrier_send(const struct roce_output *output, bool is_reliable)
+{
+    return tap_is_on() ? tap_send(output, is_reliable)
+                       : carrier_put(output->batches, output->batch_count, is_reliable);
 }

@@ -39,3 +39,6 @@ void carrier_return_output(struct roce_output *output);
 
 /* Returns how many packets were lost on the spot. */
 unsigned carrier_send(const struct roce_output *output, bool is_reliable);
+
+/* The same without wire/tap.h. */
+unsigned carrier_put(const struct roce_batch *batches, unsigned count, bool is_reliable);

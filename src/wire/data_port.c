@@ -5,6 +5,7 @@
 #include "base/service.h"
 #include "fabric/held.h"
 #include "wire/reader.h"
+#include "wire/tap.h"
 
 #include <errno.h>
 
@@ -107,6 +108,8 @@ bool data_port_read(void)
         ++data_port.idle_polls % IDLE_POLLS_PER_READ)
         return false;
     if (!udp_receive(&data_port.socket, &intake))
+        return false;
+    if (tap_is_on() && !tap_receive(MEDIUM_BULK, &intake))
         return false;
     data_port.datagram = data_port.offset = 0;
     atomic_store(&data_port.is_serving, true);

@@ -6,6 +6,7 @@
 #include "diag/board.h"
 #include "fabric/multicast.h"
 #include "wire/data_port.h"
+#include "wire/tap.h"
 #include "wire/upgrade.h"
 #include "wire/xrc.h"
 
@@ -120,6 +121,8 @@ bool reader_read(enum medium medium)
         return read_data_port();
     if (!carrier_receive(medium, &intake))
         return false;
+    if (tap_is_on() && !tap_receive(medium, &intake))
+        return true;
     uint64_t now = clock_now();
     struct link *link = NULL;
     for (unsigned i = 0; i < intake.count; i++) {

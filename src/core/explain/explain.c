@@ -1,6 +1,7 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "core/explain/peer_view.h"
+#include "core/qp_faults.h"
 #include "rules/names.h"
 #include "rules/request.h"
 #include "rules/timing.h"
@@ -130,7 +131,11 @@ enum cause explain_request(const struct qp *qp, const struct ibv_send_wr *wr,
                            enum ibv_wc_status status)
 {
     struct finding finding = {CAUSE_UNKNOWN, "the cause is not known"};
-    if (!find_local_fault(&finding, qp, wr, status))
+    if (request_is_doomed(wr))
+        found(&finding, CAUSE_INJECTED, "injected by --fault");
+    else if (status == IBV_WC_RETRY_EXC_ERR && fault_is_on(PORT_IS_DOWN))
+        found(&finding, CAUSE_PORT_DOWN, "--fault has taken the port down");
+    else if (!find_local_fault(&finding, qp, wr, status))
         find_fault_of_peer(&finding, qp, wr, status);
     if (checking)
         log_message("%s wr_id %" PRIu64 " on QP %#x failed, %s: %s", opcode_name(wr->opcode),

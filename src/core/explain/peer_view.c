@@ -58,6 +58,9 @@ bool find_silence(struct finding *finding, const struct peer_view *view, const s
         return found(finding, CAUSE_PEER_IN_ERROR,
                      "QP %#x is in the error state; look for its first error or a disconnect",
                      view->qpn);
+    if (state == GATE_PORT_DOWN)
+        return found(finding, CAUSE_PORT_DOWN, "--fault has taken the port of QP %#x down",
+                     view->qpn);
     if (!state_receives(state))
         return found(finding, CAUSE_PEER_NOT_READY,
                      "QP %#x is not ready: it is in %s; move it to RTR before sending", view->qpn,

@@ -1,0 +1,132 @@
+#include "agent/cm_tap.h"
+
+#include "agent/cm_service.h"
+#include "base/clock.h"
+#include "diag/board_reader.h"
+#include "diag/capture.h"
+#include "fabric/session.h"
+#include "roce/icrc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAD_PACKET_SIZE (BTH_SIZE + DETH_SIZE + sizeof(struct cm_mad) + ICRC_SIZE)
+
+struct delayed_mad {
+    struct delayed delayed;
+    struct posting posting;
+    const char *remark;
+};
+
+static struct capture capture;
+static struct list delayed = LIST_INITIALIZER(delayed);
+
+static int capture_of(const struct member *member)
+{
+    return member ? fd_table_get(&member->shares, SESSION_SHARE_CAPTURE) : -1;
+}
+
+static struct shown_faults faults_of(const struct member *member)
+{
+    int fd = member ? fd_table_get(&member->shares, SESSION_SHARE_BOARD) : -1;
+    struct board_header header;
+    return fd >= 0 && board_read_header(fd, &header) ? header.faults : (struct shown_faults){0};
+}
+
+static bool is_lossy(const struct shown_faults *faults)
+{
+    return has_packet_faults(&faults->packets) || faults->port_is_down;
+}
+
+bool cm_tap_is_lossy(const struct member *member)
+{
+    struct shown_faults faults = faults_of(member);
+    return is_lossy(&faults);
+}
+
+static void record(const struct member *member, const struct posting *posting,
+                   struct captured captured, const struct fate *fate)
+{
+    if ((capture.fd = capture_of(member)) < 0)
+        return;
+    uint8_t bytes[MAD_PACKET_SIZE];
+    struct roce_packet packet = cm_post_packet(posting);
+    memcpy(packet_build_headers(&packet, bytes), packet.payload, packet.payload_length);
+    icrc_sign(&posting->ip, 0, bytes, sizeof(bytes));
+    if (fate && fate->is_corrupted)
+        corrupt_packet(&posting->ip, bytes, sizeof(bytes), fate->noise);
+    captured.route = &posting->ip;
+    captured.bytes = bytes;
+    captured.size = sizeof(bytes);
+    capture_add(&capture, &captured);
+    capture_flush(&capture);
+}
+
+static void send_late(struct timer *timer)
+{
+    for (struct delayed *due; (due = delayed_take(&delayed, clock_now()));) {
+        struct delayed_mad *mad = container_of(due, struct delayed_mad, delayed);
+        record(member_lookup(mad->posting.sender), &mad->posting,
+               (struct captured){.remark = mad->remark}, NULL);
+        cm_post_carry(&mad->posting);
+        free(mad);
+    }
+    if (!list_is_empty(&delayed))
+        service_arm(timer, delayed_deadline(&delayed));
+    cm_service_run();
+}
+
+static void delay(const struct posting *posting, const struct fate *fate, unsigned copy)
+{
+    static struct timer timer = {.expired = send_late};
+    struct delayed_mad *mad = malloc(sizeof(*mad));
+    if (!mad)
+        return;
+    *mad = (struct delayed_mad){{.due = fate->due}, *posting, fate_remark(fate, copy)};
+    delayed_insert(&delayed, &mad->delayed);
+    service_arm(&timer, fate->due);
+}
+
+bool cm_tap_takes(const struct posting *posting)
+{
+    struct member *sender = member_lookup(posting->sender);
+    struct shown_faults faults = faults_of(sender);
+    if (!sender || !is_lossy(&faults)) {
+        record(sender, posting, (struct captured){0}, NULL);
+        return false;
+    }
+    if (sender->fault_plan != faults.plan)
+        sender->impaired = (struct impaired_link){0};
+    sender->fault_plan = faults.plan;
+    struct fate fate =
+        fate_decide(&sender->impaired, &faults.packets, MAD_PACKET_SIZE, clock_now());
+    if (faults.port_is_down)
+        fate = (struct fate){0};
+    /* Its receiver would drop a corrupted one. */
+    if (!fate.copies || fate.is_corrupted)
+        record(sender, posting, (struct captured){.remark = fate_remark(&fate, 0)}, &fate);
+    for (unsigned copy = 0; copy < fate.copies && !fate.is_corrupted; copy++)
+        delay(posting, &fate, copy);
+    return true;
+}
+
+static bool are_one_file(int a, int b)
+{
+    return a >= 0 && b >= 0 && capture_mark(a) == capture_mark(b);
+}
+
+bool cm_tap_admits(const struct posting *posting, const struct member *receiver)
+{
+    bool is_lost = faults_of(receiver).port_is_down;
+    const char *remark = is_lost ? fate_remark(&(struct fate){0}, 0) : NULL;
+    if (capture_of(receiver) >= 0 &&
+        !are_one_file(capture_of(receiver), capture_of(member_lookup(posting->sender))))
+        record(receiver, posting, (struct captured){.is_inbound = true, .remark = remark}, NULL);
+    return !is_lost;
+}
+
+void cm_tap_dismiss(const struct member *member)
+{
+    if ((capture.fd = capture_of(member)) >= 0)
+        capture_flush(&capture);
+}

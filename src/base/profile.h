@@ -39,7 +39,7 @@
 #define MAX_INLINE_DATA 1024U
 #define MIN_INLINE_DATA 64U /* Granted to every QP, as some programs use it without asking. */
 #define COMPLETION_VECTORS 4U
-#define MAX_RD_ATOMIC 16U
+#define MAX_RD_ATOMIC 128U /* As Soft-RoCE: perftest adopts its peer's depth unchecked. */
 #define MAX_MESSAGE_SIZE (UINT32_C(1) << 31)
 #define MAX_MR_SIZE (UINT64_C(1) << 47)
 #define MAX_DM_SIZE (UINT64_C(1) << 20)

@@ -86,6 +86,8 @@ static enum outcome run_fetch(struct roce_qp *qp, const struct roce_packet *pack
 static bool exceeds_depth(struct roce_qp *qp)
 {
     struct responder *responder = &qp->responder;
+    if (responder->answer_count - responder->first_unsent < qp->path.max_dest_rd_atomic)
+        return false;
     unsigned count = 0;
     for (uint64_t index = responder->first_unsent; index < responder->answer_count; index++)
         count += answer_has(answer_at(responder, index), OP_RETURNS_DATA);

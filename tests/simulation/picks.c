@@ -26,7 +26,7 @@ struct pairing pick_pairing(uint64_t *dice, enum ibv_qp_type type, enum flaw fla
     struct pairing pairing = {.type = type, .ipv6 = chance(dice, 30)};
     pairing.mtu = chance(dice, 70) ? IBV_MTU_256 : IBV_MTU_256 + roll(dice, 5);
     pairing.min_rnr_timer = (uint8_t)(1 + roll(dice, 14));
-    pairing.max_dest_rd_atomic = (uint8_t)(1 + roll(dice, MAX_RD_ATOMIC));
+    pairing.max_dest_rd_atomic = (uint8_t)(1 + roll(dice, roll(dice, 4) ? 16 : MAX_RD_ATOMIC));
 
     struct roce_sending *sending = &pairing.sending;
     sending->first_request = UINT32_MAX - roll(dice, 2 * WORKLOAD_MAX_REQUESTS);

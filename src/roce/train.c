@@ -12,6 +12,7 @@ void roce_train_start(struct roce_train *train, const void *bytes, size_t length
     train->rest = bytes;
     train->remaining = length;
     train->segment_size = segment_size ? segment_size : length;
+    train->is_empty = !length;
     train->checker.ip_id = 0; /* Right for a batch of ours that arrived whole. */
     train->ack_leads = length == train->segment_size + ACK_SIZE &&
                        train->segment_size >= ACK_SIZE &&
@@ -37,6 +38,8 @@ static const uint8_t *take(struct roce_train *train, size_t *size)
 bool roce_train_next(struct roce_train *train, struct roce_packet *packet,
                      struct roce_counters *counters)
 {
+    counters->dropped_malformed += train->is_empty;
+    train->is_empty = false;
     while (train->remaining) {
         bool is_early = train->ack_leads;
         size_t size;

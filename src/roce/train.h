@@ -10,7 +10,7 @@ struct roce_train {
     struct roce_route route; /* Set by the caller: from the sender to us. */
     const uint8_t *rest;
     size_t remaining, segment_size;
-    bool ack_leads;
+    bool ack_leads, is_empty;
     struct icrc_checker checker;
 };
 

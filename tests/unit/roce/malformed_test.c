@@ -27,9 +27,9 @@ static void truncated_packets_are_dropped(void **state)
     struct roce_packet packet = rig_packet(ROCE_WRITE_ONLY_IMMEDIATE, RIG_PSN, 30);
     uint8_t bytes[PACKET_MAX_SIZE];
     size_t size = rig_build(&packet, &client.route, 0, bytes);
-    for (size_t length = 1; length < size; length++)
+    for (size_t length = 0; length < size; length++)
         rig_deliver_bytes(&server, &client.route, bytes, length);
-    assert_int_equal(server.counters.dropped_malformed + server.counters.dropped_icrc, size - 1);
+    assert_int_equal(server.counters.dropped_malformed + server.counters.dropped_icrc, size);
     assert_ignored();
 }
 

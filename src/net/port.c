@@ -71,20 +71,20 @@ void port_close(struct port *port)
 
 /* With no descriptor to spare, the shared socket will do. */
 static COLD uint8_t choose_lane(struct lanes *lanes, unsigned interface_index,
-                                const struct in6_addr *source)
+                                const struct roce_route *route)
 {
     if (lanes->count < PORT_LANES &&
-        udp_open_sender(&lanes->sockets[lanes->count], interface_index, source) == 0)
+        udp_open_sender(&lanes->sockets[lanes->count], interface_index, route) == 0)
         return (uint8_t)++lanes->count;
     return lanes->count ? (uint8_t)(1 + lanes->next++ % lanes->count) : UINT8_MAX;
 }
 
-struct udp_socket *port_lane(struct port *port, const struct in6_addr *source,
+struct udp_socket *port_lane(struct port *port, const struct roce_route *route,
                              uint32_t destination_qpn)
 {
-    struct lanes *lanes = IN6_IS_ADDR_V4MAPPED(source) ? &port->ipv4 : &port->ipv6;
+    struct lanes *lanes = IN6_IS_ADDR_V4MAPPED(&route->source) ? &port->ipv4 : &port->ipv6;
     uint8_t *lane = &lanes->of_block[destination_qpn >> QPN_BLOCK_BITS & (QPN_BLOCK_COUNT - 1)];
     if (unlikely(!*lane))
-        *lane = choose_lane(lanes, port->shared.interface_index, source);
+        *lane = choose_lane(lanes, port->shared.interface_index, route);
     return *lane == UINT8_MAX ? &port->shared : &lanes->sockets[*lane - 1];
 }

@@ -29,6 +29,6 @@ int port_join(void);
 int port_open(struct port *port);
 void port_close(struct port *port);
 
-/* The socket that sends to this QP in the IP version of `source`, always the same one. */
-struct udp_socket *port_lane(struct port *port, const struct in6_addr *source,
+/* The socket that sends to this QP in the IP version of the route, always the same one. */
+struct udp_socket *port_lane(struct port *port, const struct roce_route *route,
                              uint32_t destination_qpn);

@@ -15,9 +15,14 @@ struct udp_socket {
     uint16_t port;
     /* What a packet gets unless its message says otherwise, which takes time. */
     struct in6_addr source;
-    uint8_t traffic_class;
+    uint8_t traffic_class, hop_limit;
     atomic_bool can_segment; /* Cleared for good when the kernel or the interface refuses. */
 };
+
+static inline uint8_t hop_limit_of(const struct roce_route *route)
+{
+    return route->hop_limit ? route->hop_limit : DEFAULT_HOP_LIMIT;
+}
 
 enum udp_role {
     UDP_SHARED, /* Receives, on a port that it shares with its like. */
@@ -26,9 +31,10 @@ enum udp_role {
 
 /* These return 0 or an errno value. */
 int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role);
-/* Only sends, only in the IP version of `source`, and is quickest for RC packets from there. */
+/* Only sends, only in the IP version of the route, and is quickest for RC packets that have its
+ * source and hop limit. */
 int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
-                    const struct in6_addr *source);
+                    const struct roce_route *route);
 /* Only receives, and only what is sent to the multicast group, which it joins. */
 int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t port,
                     const struct in6_addr *group);

@@ -93,15 +93,20 @@ int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, en
     return error;
 }
 
-int udp_open_sender(struct udp_socket *udp, unsigned interface_index, const struct in6_addr *source)
+int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
+                    const struct roce_route *route)
 {
     union udp_address address;
-    socklen_t size = udp_address_of(&address, source, 0, interface_index);
+    socklen_t size = udp_address_of(&address, &route->source, 0, interface_index);
     bool is_ipv6 = address.any.sa_family == AF_INET6;
     int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     bool is_ready =
         fd >= 0 && prepare_to_send(fd, is_ipv6) && refuse_to_receive(fd) &&
         set_option(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, is_ipv6 ? IPV6_TCLASS : IP_TOS, ECN_CAPABLE) &&
+        set_option(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, is_ipv6 ? IPV6_UNICAST_HOPS : IP_TTL,
+                   hop_limit_of(route)) &&
+        set_option(fd, is_ipv6 ? SOL_IPV6 : SOL_IP,
+                   is_ipv6 ? IPV6_MULTICAST_HOPS : IP_MULTICAST_TTL, hop_limit_of(route)) &&
         set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface_index) &&
         bind(fd, &address.any, size) == 0;
     int error = is_ready ? udp_describe(udp, fd) : errno;
@@ -109,7 +114,8 @@ int udp_open_sender(struct udp_socket *udp, unsigned interface_index, const stru
         close_quietly(fd);
         return error;
     }
-    udp->source = *source;
+    udp->source = route->source;
+    udp->hop_limit = hop_limit_of(route);
     udp->traffic_class = ECN_CAPABLE;
     return 0;
 }
@@ -175,6 +181,7 @@ int udp_describe(struct udp_socket *udp, int fd)
     *udp = (struct udp_socket){.fd = fd,
                                .interface_index = (unsigned)interface_index,
                                .port = ntohs(address.sin6_port),
+                               .hop_limit = DEFAULT_HOP_LIMIT,
                                .can_segment = set_option(fd, SOL_UDP, UDP_SEGMENT, 0)};
     return 0;
 }

@@ -37,10 +37,10 @@ static void address(struct msghdr *message, struct envelope *envelope, const str
 
     int level = is_ipv4 ? SOL_IP : SOL_IPV6;
     int traffic_class = route->traffic_class;
-    int hop_limit = route->hop_limit;
+    int hop_limit = hop_limit_of(route);
     if (traffic_class != udp->traffic_class)
         add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
-    if (hop_limit && hop_limit != DEFAULT_HOP_LIMIT)
+    if (hop_limit != udp->hop_limit)
         add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
 }
 
@@ -89,6 +89,15 @@ static COLD unsigned salvage(struct udp_socket *udp, const struct roce_batch *ba
     return lost;
 }
 
+/* The plainer the call, the less the kernel has to copy in. */
+static bool send_one(int fd, const struct msghdr *message)
+{
+    if (message->msg_controllen || message->msg_iovlen > 1)
+        return send_message(fd, message, 0) >= 0;
+    return syscall(SYS_sendto, fd, message->msg_iov->iov_base, message->msg_iov->iov_len,
+                   MSG_NOSIGNAL, message->msg_name, message->msg_namelen) >= 0;
+}
+
 /* Returns how many batches went before the first that failed. */
 static unsigned send_some(const struct udp_socket *udp, const struct roce_batch *batches,
                           unsigned count)
@@ -99,8 +108,9 @@ static unsigned send_some(const struct udp_socket *udp, const struct roce_batch 
         wrap(&messages[i].msg_hdr, &envelopes[i], udp, &batches[i]);
     long sent;
     do
-        sent = syscall(SYS_sendmmsg, udp->fd, messages, count, MSG_NOSIGNAL);
-    while (sent < 0 && errno == EINTR);
+        sent = count == 1 ? send_one(udp->fd, &messages->msg_hdr)
+                          : syscall(SYS_sendmmsg, udp->fd, messages, count, MSG_NOSIGNAL);
+    while (sent <= 0 && errno == EINTR);
     return sent > 0 ? (unsigned)sent : 0;
 }
 

@@ -130,7 +130,7 @@ unsigned carrier_receive(enum medium medium, struct intake *intake)
 static struct udp_socket *lane_to(const struct roce_route *route, uint32_t qpn)
 {
     spin_lock(&carrier.lanes_lock);
-    struct udp_socket *lane = port_lane(&carrier.port, &route->source, qpn);
+    struct udp_socket *lane = port_lane(&carrier.port, route, qpn);
     spin_unlock(&carrier.lanes_lock);
     return lane;
 }

@@ -187,13 +187,13 @@ static void each_destination_block_has_its_own_source_port(void **state)
 {
     (void)state;
     static struct port port;
-    struct in6_addr source = route_from(&sender, false).destination;
+    struct roce_route route = {.source = route_from(&sender, false).destination};
     port.shared.interface_index = interface_index;
-    const struct udp_socket *first = port_lane(&port, &source, qpn_in(1));
-    assert_ptr_equal(port_lane(&port, &source, qpn_in(1) + 1), first);
+    const struct udp_socket *first = port_lane(&port, &route, qpn_in(1));
+    assert_ptr_equal(port_lane(&port, &route, qpn_in(1) + 1), first);
     for (uint32_t block = 2; block <= PORT_LANES; block++)
-        assert_int_not_equal(port_lane(&port, &source, qpn_in(block))->port, first->port);
-    assert_ptr_equal(port_lane(&port, &source, qpn_in(PORT_LANES + 1)), first);
+        assert_int_not_equal(port_lane(&port, &route, qpn_in(block))->port, first->port);
+    assert_ptr_equal(port_lane(&port, &route, qpn_in(PORT_LANES + 1)), first);
     port_close(&port);
 }
 

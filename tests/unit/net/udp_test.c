@@ -58,15 +58,22 @@ static void a_bound_sender_keeps_to_the_route(void **state)
     (void)state;
     for (int ipv6 = 0; ipv6 < 2; ipv6++) {
         struct roce_route route = route_from(&sender, ipv6);
+        route.hop_limit = 63;
         close(sender.fd);
         hosts_enter(FAR);
-        assert_int_equal(udp_open_sender(&sender, sender.interface_index, &route.source), 0);
+        assert_int_equal(udp_open_sender(&sender, sender.interface_index, &route), 0);
         hosts_enter(NEAR);
         route.source_port = sender.port;
         for (route.traffic_class = 0; route.traffic_class <= ECN_CAPABLE; route.traffic_class++) {
             assert_int_equal(send_packets(&route, 3, 8), 0);
             expect_packets(&receiver, QPN, 3);
             assert_int_equal(rig_intake.datagrams[0].route.traffic_class, route.traffic_class);
+        }
+        route.traffic_class = ECN_CAPABLE;
+        for (; route.hop_limit <= DEFAULT_HOP_LIMIT; route.hop_limit++) {
+            assert_int_equal(send_packets(&route, 1, 8), 0);
+            expect_packets(&receiver, QPN, 1);
+            assert_int_equal(rig_intake.datagrams[0].route.hop_limit, route.hop_limit);
         }
     }
 }

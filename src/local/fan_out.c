@@ -5,6 +5,13 @@
 #include "local/delivery.h"
 #include "roce/grh.h"
 
+/* Such a datagram is put off, and its next attempt is the wire path's. */
+static bool is_wanted_as_packet(const struct attempt *attempt)
+{
+    return unlikely(attempt->target->peer->segment.header->always_wire) && !attempt->is_last_try &&
+           !request_is_multicast(attempt->wr);
+}
+
 static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arrival_facts facts)
 {
     struct target *target = attempt->target;
@@ -12,6 +19,8 @@ static enum verdict deliver(struct attempt *attempt, uint32_t qpn, struct arriva
         attempt->qp->shown->counters.dropped_by_fault++;
     else if (!target_admits(target, attempt->qp, qpn, target->region.facts.key))
         attempt->qp->shown->counters.roce.dropped_unknown_qp++;
+    else if (is_wanted_as_packet(attempt))
+        return VERDICT_NOT_READY;
     else if (target->qkey != qp_qkey_for(attempt->qp, attempt->wr))
         attempt->qp->shown->counters.roce.dropped_qkey++;
     else

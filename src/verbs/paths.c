@@ -9,46 +9,52 @@
 
 static int open_both(struct qp *qp)
 {
-    int error = local_path.open(qp);
-    if (!error && (error = wire_path.open(qp)) != 0)
+    bool is_asked = options_get()->net[0] || options_get()->always_wire;
+    int error = wire_await_datagrams();
+    if (!error)
+        error = local_path.open(qp);
+    if (!error && is_asked && (error = wire_path.open(qp)) != 0)
         local_path.close(qp);
     return error;
 }
 
 static void close_both(struct qp *qp)
 {
-    wire_path.close(qp);
+    if (qp->wire)
+        wire_path.close(qp);
     local_path.close(qp);
 }
 
 static void start_both(struct qp *qp, enum ibv_qp_state from)
 {
     local_path.start_sending(qp, from);
-    wire_path.start_sending(qp, from);
+    if (qp->wire)
+        wire_path.start_sending(qp, from);
 }
 
 static void stop_both(struct qp *qp)
 {
     local_path.stop(qp);
-    wire_path.stop(qp);
+    if (qp->wire)
+        wire_path.stop(qp);
 }
 
 /* Each path counts the datagrams that it has sent. */
 static void query_both(const struct qp *qp, struct ibv_qp_attr *attributes)
 {
     struct ibv_qp_attr wire = *attributes;
-    wire_path.query_psns(qp, &wire);
+    if (qp->wire)
+        wire_path.query_psns(qp, &wire);
     local_path.query_psns(qp, attributes);
     attributes->sq_psn = (attributes->sq_psn + wire.sq_psn - qp->attributes.sq_psn) & PSN_MASK;
 }
 
-/* A receiver cannot know who will send to it, so it reads packets of this host only if it asked. */
 static const struct qp_path *path_of_datagram(const struct ibv_send_wr *wr)
 {
     if (ah_of(wr->wr.ud.ah)->address.is_multicast)
         return &local_path;
-    bool is_packet = !ah_of(wr->wr.ud.ah)->address.is_local ||
-                     (options_get()->always_wire && wire_is_wanted_by(wr->wr.ud.remote_qpn));
+    bool is_packet = !ah_of(wr->wr.ud.ah)->address.is_local || options_get()->always_wire ||
+                     wire_is_wanted_by(wr->wr.ud.remote_qpn & PSN_MASK);
     return is_packet ? &wire_path : &local_path;
 }
 
@@ -56,7 +62,7 @@ static const struct qp_path *path_of_datagram(const struct ibv_send_wr *wr)
 static void send_multicast_packets(struct qp *qp, const struct ibv_send_wr *wr)
 {
     struct multicast_progress *progress = qp_multicast_progress(qp);
-    if (progress->has_sent_packets)
+    if (progress->has_sent_packets || !qp->wire)
         return;
     progress->has_sent_packets = true;
     struct ibv_qp_attr now = qp->attributes;
@@ -70,6 +76,10 @@ static void progress_both(struct qp *qp)
     struct send_queue *sends = &qp->sends;
     for (const struct ibv_send_wr *wr; (wr = send_queue_next(sends));) {
         const struct qp_path *path = path_of_datagram(wr);
+        if (path == &wire_path && !wire_adopt(qp)) {
+            qp_fail_request(qp, wr, IBV_WC_GENERAL_ERR);
+            return;
+        }
         if (request_is_multicast(wr))
             send_multicast_packets(qp, wr);
         uint32_t runnable = sends->runnable;
@@ -87,12 +97,19 @@ static void progress_both(struct qp *qp)
     }
 }
 
+/* The local path leaves a datagram whose receiver wants packets. */
+static struct ibv_send_wr *run_locally(struct qp *qp, struct ibv_send_wr *wr)
+{
+    return qp->wire ? wr : local_path.run_at_once(qp, wr);
+}
+
 static const struct qp_path both_paths = {
     .open = open_both,
     .close = close_both,
     .start_sending = start_both,
     .stop = stop_both,
     .query_psns = query_both,
+    .run_at_once = run_locally,
     .progress = progress_both,
 };
 
@@ -100,7 +117,7 @@ const struct qp_path *choose_path(const struct qp *qp)
 {
     const struct options *options = options_get();
     if (qp->ibv.qp_type == IBV_QPT_UD)
-        return options->net[0] || options->always_wire ? &both_paths : &local_path;
+        return &both_paths;
     if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
         wire_set_courier(&local_courier);
     return !qp->address.is_local || options->always_wire ||

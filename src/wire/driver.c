@@ -19,7 +19,8 @@
 static struct {
     struct spinlock opening; /* Taken under a QP's lock, and before `lock`. */
     struct watch watches[MEDIUM_COUNT];
-    atomic_bool is_open[MEDIUM_COUNT]; /* Set with release, under both locks. */
+    atomic_bool is_open[MEDIUM_COUNT];    /* Set with release, under both locks. */
+    atomic_bool is_dormant[MEDIUM_COUNT]; /* Always watched, and never read. */
     struct timer timer;
 
     struct spinlock lock; /* Taken under a QP's lock. Guards changes of the next three. */
@@ -93,12 +94,17 @@ static uint32_t take_due(uint64_t now)
     return qpn;
 }
 
+static bool is_awake(enum medium medium)
+{
+    return load_acquire(&driver.is_open[medium]) && !load_relaxed(&driver.is_dormant[medium]);
+}
+
 /* Packets come before deadlines, which they may meet. False if there was nothing to do. */
 static bool drive(uint64_t now)
 {
     bool has_worked = false;
     for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
-        has_worked |= load_acquire(&driver.is_open[medium]) && reader_read(medium);
+        has_worked |= is_awake(medium) && reader_read(medium);
     for (uint32_t qpn; (qpn = take_due(now)); has_worked = true)
         reader_attend(qpn);
     return has_worked;
@@ -194,7 +200,7 @@ static void step_back(void)
 {
     spin_lock(&driver.lock);
     for (enum medium medium = 0; medium < MEDIUM_COUNT; medium++)
-        if (load_relaxed(&driver.is_open[medium]))
+        if (is_awake(medium))
             service_unwatch(&driver.watches[medium]);
     store_relaxed(&driver.has_stepped_back, true);
     service_arm(&driver.timer, clock_now() + CHECK_INTERVAL);
@@ -230,7 +236,7 @@ static int serve(void)
 
 static void packets_arrived(struct watch *watch)
 {
-    (void)watch;
+    store_relaxed(&driver.is_dormant[watch - driver.watches], false);
     bool is_needless = poller_is_waiting();
     is_needless |= serve() <= 0;
     if (!is_needless)
@@ -289,19 +295,21 @@ static void register_handlers(void)
     process_before_stop(close_all);
 }
 
-static int start_watching(enum medium medium, int fd)
+static int start_watching(enum medium medium, int fd, bool is_dormant)
 {
     spin_lock(&driver.lock);
     if (!driver.timer.expired)
         driver.timer.expired = timer_expired;
     driver.watches[medium] = (struct watch){.fd = fd, .readable = packets_arrived};
-    int error = load_relaxed(&driver.has_stepped_back) ? 0 : service_watch(&driver.watches[medium]);
+    store_relaxed(&driver.is_dormant[medium], is_dormant);
+    bool is_watched = is_dormant || !load_relaxed(&driver.has_stepped_back);
+    int error = is_watched ? service_watch(&driver.watches[medium]) : 0;
     store_release(&driver.is_open[medium], !error);
     spin_unlock(&driver.lock);
     return error;
 }
 
-int driver_open(enum medium medium)
+static int open_medium(enum medium medium, bool is_dormant)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_handlers);
@@ -309,9 +317,21 @@ int driver_open(enum medium medium)
     int fd;
     spin_lock(&driver.opening);
     if (!load_relaxed(&driver.is_open[medium]) && (error = carrier_open(medium, &fd)) == 0)
-        error = start_watching(medium, fd);
+        error = start_watching(medium, fd, is_dormant);
+    if (!is_dormant)
+        store_relaxed(&driver.is_dormant[medium], false);
     spin_unlock(&driver.opening);
     return error;
+}
+
+int driver_open(enum medium medium)
+{
+    return open_medium(medium, false);
+}
+
+int driver_open_dormant(enum medium medium)
+{
+    return open_medium(medium, true);
 }
 
 /* A program may exit as soon as it has its last message, whose sender still needs the ACK. This

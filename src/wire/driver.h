@@ -8,6 +8,8 @@
 
 /* The medium stays open until the process's last context closes. Returns 0 or an errno value. */
 int driver_open(enum medium medium);
+/* The same, but pollers leave it alone until a first packet has come. */
+int driver_open_dormant(enum medium medium);
 
 /* The caller holds the QP's lock. The link is concluded no later than `deadline`, unless NEVER. */
 void driver_schedule(struct link *link, uint64_t deadline);

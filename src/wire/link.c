@@ -2,6 +2,7 @@
 
 #include "base/gid_table.h"
 #include "base/log.h"
+#include "core/access.h"
 #include "shm/peer.h"
 #include "wire/carrier.h"
 #include "wire/driver.h"
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 
 #define PROMPT_REPLIES_NEEDED 2U
+/* A foreign peer may ask for gigabytes in one READ. Other packets get a turn after so many. */
+#define OUTPUTS_PER_TURN 8U
 
 _Atomic unsigned wire_qp_count;
 static _Atomic unsigned held_acks;
@@ -41,13 +44,15 @@ static void transmit(struct link *link, uint64_t now, enum ack_policy policy)
 {
     int saved_errno = errno;
     struct roce_output *output = carrier_take_output();
+    unsigned outputs = 0;
     link->in_engine = true;
     do {
         roce_output_clear(output);
         roce_qp_transmit(&link->engine, output, now, policy);
         link->qp->shown->counters.wire_bytes_sent += roce_output_size(output);
         link->counters->dropped_on_send += carrier_send(output, link->engine.is_reliable);
-    } while (output->full);
+    } while (output->full && (++outputs < OUTPUTS_PER_TURN || !link->engine.is_reliable));
+    bool has_more = output->full;
     if (link->bulk)
         upgrade_transmit(link, output, now);
     link->in_engine = false;
@@ -57,8 +62,9 @@ static void transmit(struct link *link, uint64_t now, enum ack_policy policy)
     if (holds_ack != link->holds_ack)
         atomic_fetch_add(&held_acks, holds_ack ? 1 : -1);
     link->holds_ack = holds_ack;
-    driver_schedule(link, min_u64(roce_qp_deadline(&link->engine),
-                                  holds_ack ? link->asked_at + ACK_DELAY : NEVER));
+    uint64_t ack_due = holds_ack ? link->asked_at + ACK_DELAY : NEVER;
+    driver_schedule(link,
+                    has_more ? clock_now() : min_u64(roce_qp_deadline(&link->engine), ack_due));
     errno = saved_errno;
 }
 
@@ -86,9 +92,13 @@ static enum ack_policy choose_policy(struct link *link, uint64_t now)
                : ACK_NOW;
 }
 
+/* A datagram calls for no answer, and the oldest request may be the local path's. */
 void link_conclude(struct link *link, uint64_t now)
 {
-    transmit(link, now, choose_policy(link, now));
+    if (link->engine.transport == ROCE_UD)
+        link->in_engine = false;
+    else
+        transmit(link, now, choose_policy(link, now));
 }
 
 void link_send_answers(struct link *link, uint64_t now)
@@ -203,6 +213,22 @@ static void start_sending(struct qp *qp, enum ibv_qp_state from)
         .window_limit = ROCE_STOCK_WINDOW,
     };
     roce_qp_start_requester(engine, &sending);
+}
+
+int wire_await_datagrams(void)
+{
+    return driver_open_dormant(MEDIUM_INBOX);
+}
+
+bool wire_adopt(struct qp *qp)
+{
+    if (!qp->wire && qp->ibv.qp_type == IBV_QPT_UD && state_receives(qp->state)) {
+        unsigned depth = access_suspend();
+        if (open_link(qp) == 0 && qp->state != IBV_QPS_RTR)
+            start_sending(qp, IBV_QPS_RTR);
+        access_resume(depth);
+    }
+    return qp->wire;
 }
 
 static void skip_request(struct qp *qp)

@@ -8,6 +8,7 @@
 #include "wire/data_port.h"
 #include "wire/tap.h"
 #include "wire/upgrade.h"
+#include "wire/wire.h"
 #include "wire/xrc.h"
 
 static struct intake intake;
@@ -25,7 +26,7 @@ static struct link *enter(uint32_t qpn)
     struct qp *qp = qp_table_lock_qp(qpn);
     if (!qp)
         return NULL;
-    if (!link_of(qp)) {
+    if (!link_of(qp) && !wire_adopt(qp)) {
         spin_unlock(&qp->lock);
         return NULL;
     }

@@ -13,6 +13,13 @@ void wire_set_courier(const struct courier *chosen);
 /* Whether the process that owns a QP of this host was given --path wire. */
 bool wire_is_wanted_by(uint32_t qpn);
 
+/* A UD QP cannot know whom it will talk to. So one that was not asked to use this path only awaits
+ * packets, at no cost to its polls, and is adopted with the first that it sends or receives.
+ * The first returns 0 or an errno value. The second needs the QP's lock, and says whether the QP
+ * has this path now. */
+int wire_await_datagrams(void);
+bool wire_adopt(struct qp *qp);
+
 /* Receives a multicast group's packets from the interface, through a socket that the caller keeps.
  * Returns 0 or an errno value. */
 struct udp_socket;

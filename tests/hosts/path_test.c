@@ -1,6 +1,8 @@
 /* Which path traffic takes within one host, and who drives the wire path. */
 #include "hazards/process.h"
+#include "roce/packet.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -39,13 +41,47 @@ static void the_responder_may_ask_for_packets(struct peer *peer)
     expect_packets_between(&a, &b);
 }
 
-static void datagrams_arrive_if_only_one_end_asks(struct peer *peer)
+/* Of the whole fabric. The local path counts no headers. */
+static uint64_t words_sent(void)
 {
-    ask_for_wire(NULL);
+    char text[32] = "";
+    FILE *file = fopen("/sys/class/infiniband/nonic0/ports/1/counters/port_xmit_data", "re");
+    assert_non_null(file);
+    assert_non_null(fgets(text, sizeof text, file));
+    fclose(file);
+    return strtoull(text, NULL, 10);
+}
+
+static void expect_empty_datagram_as_packet(const struct endpoint *a, const struct endpoint *b)
+{
+    uint64_t before = words_sent();
+    post_receive(b, 1, sge_at(&b->buffer, 0, 40));
+    post_send(a, 2, sge_at(&a->buffer, 0, 0));
+    expect_send(a, 2, IBV_WC_SUCCESS);
+    expect_receive(b, 1, IBV_WC_SUCCESS);
+    assert_int_equal(words_sent() - before, (BTH_SIZE + DETH_SIZE + ICRC_SIZE) / sizeof(uint32_t));
+}
+
+static void expect_datagrams_as_packets(struct peer *peer)
+{
     struct endpoint a, b;
     open_connected(&a, &b, peer, IBV_QPT_UD);
+    expect_empty_datagram_as_packet(&a, &b);
+    expect_empty_datagram_as_packet(&b, &a);
     expect_working(&a, &b);
     expect_working(&b, &a);
+}
+
+static void the_first_sender_of_a_datagram_may_ask_for_packets(struct peer *peer)
+{
+    ask_for_wire(NULL);
+    expect_datagrams_as_packets(peer);
+}
+
+static void the_first_receiver_of_a_datagram_may_ask_for_packets(struct peer *peer)
+{
+    peer_call(peer, ask_for_wire, NULL, 0);
+    expect_datagrams_as_packets(peer);
 }
 
 static void no_network_socket_is_opened(void)
@@ -149,7 +185,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         PEER_TEST(the_requester_may_ask_for_packets),
         PEER_TEST(the_responder_may_ask_for_packets),
-        PEER_TEST(datagrams_arrive_if_only_one_end_asks),
+        PEER_TEST(the_first_sender_of_a_datagram_may_ask_for_packets),
+        PEER_TEST(the_first_receiver_of_a_datagram_may_ask_for_packets),
         DEVICE_TEST(no_network_socket_is_opened),
         PEER_TEST(a_write_lands_when_a_poller_turns_to_memory),
         PEER_TEST(the_last_message_is_acknowledged),

@@ -68,6 +68,9 @@ foreach(verb write read send atomic)
     endif()
   endforeach()
   stock_test(stock ib_${verb}_bw -b)
+  if(NOT verb STREQUAL atomic)
+    stock_test(stock ib_${verb}_bw -b -s 1048576) # Bulk transfer, between hosts.
+  endif()
   stock_test(stock ib_${verb}_bw -q 4)
 endforeach()
 

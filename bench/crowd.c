@@ -195,7 +195,8 @@ static void run_incast(unsigned first, unsigned count)
 
 static void report_incast(void)
 {
-    double sum = 0, squares = 0;
+    double sum = 0;
+    double squares = 0;
     for (unsigned i = 0; i < SENDERS; i++) {
         sum += board->timely[i];
         squares += (double)board->timely[i] * board->timely[i];

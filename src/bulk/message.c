@@ -41,19 +41,22 @@ void message_take_offers(struct bulk_qp *qp, const struct bulk_control *control,
     }
 }
 
-/* The whole destination of a READ or a WRITE, in up to MAX_SGE pieces. */
-static bool map_message(struct bulk_qp *qp, struct bulk_sink *sink, uint32_t number,
-                        struct iovec *pieces)
+/* Where part of a READ or a WRITE goes. `pieces` has room for MAX_SGE, and is NULL in the result if
+ * the part may not be written. */
+static struct span map_part(struct bulk_qp *qp, struct bulk_sink *sink, uint32_t number,
+                            uint32_t offset, uint32_t length, struct iovec *pieces)
 {
     struct roce_qp *plain = qp->plain;
-    if (sink->stream == STREAM_READ)
-        return plain->device->map_request(plain, number, pieces) == IBV_WC_SUCCESS;
+    if (sink->stream == STREAM_READ) {
+        bool is_mapped = plain->device->map_request(plain, number, pieces) == IBV_WC_SUCCESS;
+        return (struct span){is_mapped ? pieces : NULL, offset};
+    }
     const struct bulk_offer *offer = &message_at(sink, number)->offer;
     uint8_t *bytes = NULL;
     enum outcome outcome = plain->device->map_remote(plain, IBV_ACCESS_REMOTE_WRITE, offer->rkey,
-                                                     offer->address, offer->length, &bytes);
-    *pieces = (struct iovec){bytes, offer->length};
-    return outcome == OUTCOME_DONE;
+                                                     offer->address + offset, length, &bytes);
+    *pieces = (struct iovec){bytes, length};
+    return (struct span){outcome == OUTCOME_DONE ? pieces : NULL, 0};
 }
 
 static struct bulk_extent extent_of(struct span span, size_t length)
@@ -121,7 +124,7 @@ enum verdict message_admit(struct bulk_qp *qp, struct bulk_sink *sink, struct bu
         return admit_send(qp, sink, flow);
 
     struct iovec pieces[MAX_SGE];
-    if (!map_message(qp, sink, flow->message, pieces))
+    if (!map_part(qp, sink, flow->message, 0, offer->length, pieces).piece)
         return flow->message == sink->finished ? VERDICT_DECLINE : VERDICT_WAIT;
     flow->extent = extent_of((struct span){pieces, flow->offset}, flow->length);
     if (collides(sink, flow->message, flow->extent))
@@ -145,9 +148,10 @@ static bool store(struct bulk_qp *qp, struct bulk_sink *sink, uint32_t number, u
         return plain->responder.holds_receive &&
                plain->device->fill_receive(plain, offset, bytes, length) == OUTCOME_DONE;
     struct iovec pieces[MAX_SGE];
-    if (!map_message(qp, sink, number, pieces))
+    struct span target = map_part(qp, sink, number, offset, length, pieces);
+    if (!target.piece)
         return false;
-    span_write(&(struct span){pieces, offset}, bytes, length);
+    span_write(&target, bytes, length);
     return true;
 }
 

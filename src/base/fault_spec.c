@@ -148,11 +148,23 @@ static const char *parse_verb(char *text, struct fault_rule *rule)
     return NULL;
 }
 
-#define STATUSES(X)                                                                           \
-    X(LOC_LEN_ERR)                                                                            \
-    X(LOC_QP_OP_ERR) X(LOC_PROT_ERR) X(WR_FLUSH_ERR) X(MW_BIND_ERR) X(BAD_RESP_ERR)           \
-        X(LOC_ACCESS_ERR) X(REM_INV_REQ_ERR) X(REM_ACCESS_ERR) X(REM_OP_ERR) X(RETRY_EXC_ERR) \
-            X(RNR_RETRY_EXC_ERR) X(REM_ABORT_ERR) X(FATAL_ERR) X(RESP_TIMEOUT_ERR) X(GENERAL_ERR)
+#define STATUSES(X)      \
+    X(LOC_LEN_ERR)       \
+    X(LOC_QP_OP_ERR)     \
+    X(LOC_PROT_ERR)      \
+    X(WR_FLUSH_ERR)      \
+    X(MW_BIND_ERR)       \
+    X(BAD_RESP_ERR)      \
+    X(LOC_ACCESS_ERR)    \
+    X(REM_INV_REQ_ERR)   \
+    X(REM_ACCESS_ERR)    \
+    X(REM_OP_ERR)        \
+    X(RETRY_EXC_ERR)     \
+    X(RNR_RETRY_EXC_ERR) \
+    X(REM_ABORT_ERR)     \
+    X(FATAL_ERR)         \
+    X(RESP_TIMEOUT_ERR)  \
+    X(GENERAL_ERR)
 
 static const char *parse_status(const char *text, struct fault_rule *rule)
 {

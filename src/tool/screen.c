@@ -11,8 +11,8 @@
 #include <sys/signalfd.h>
 #include <termios.h>
 
-#define ENTER "\033[?1049h\033[?25l\033[?7l" /* A screen of our own, with no cursor or wrapping. \
-                                              */
+/* A screen of our own, with no cursor or wrapping. */
+#define ENTER "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE "\033[?7h\033[?25h\033[?1049l"
 #define HOME "\033[H"
 #define CLEAR_LINE "\033[2K"

@@ -228,8 +228,8 @@ static const char *parse_item(char *text, bool is_live, struct fault_spec *spec)
                                         {"port-up", FAULT_PORT_UP},
                                         {"remove-device", FAULT_REMOVE_DEVICE},
                                         {0}};
-    struct item item = {.moment = text};
-    item.value = strsep(&item.moment, "@");
+    struct item item = {.value = strsep(&text, "@")};
+    item.moment = text;
     item.name = strsep(&item.value, "=");
     const struct word *kind = look_up(kinds, item.name, "");
     if (kind)

@@ -7,6 +7,7 @@
 #include "core/cq_sources.h"
 #include "core/cq_table.h"
 #include "core/events.h"
+#include "core/explain/misuse.h"
 #include "core/harvest.h"
 #include "shm/heap.h"
 
@@ -68,6 +69,8 @@ int cq_resize(struct cq *cq, uint32_t entries)
     cq_unlock(cq);
     pd_free(memory, RESOURCE_CQ);
     cq_add_demand(cq, 0);
+    if (checking)
+        misuse_check_capacity(cq);
     return fits ? 0 : because(EINVAL, "more than %u completions are waiting; poll first", entries);
 }
 

@@ -5,6 +5,7 @@
 #include "core/context.h"
 #include "core/cq_table.h"
 #include "core/send_queue.h"
+#include "core/window.h"
 #include "rules/request.h"
 #include "shm/guard.h"
 
@@ -100,7 +101,7 @@ struct import *import_open(struct peer *origin, uint32_t key, uint32_t pd, uint6
         return NULL;
     /* The shadow lies in its pages as the memory does, which keeps words aligned. */
     uint64_t skew = facts.address % page_size();
-    char *shadow = pages_map(NULL, skew + facts.length + 1, PROT_READ | PROT_WRITE,
+    char *shadow = pages_map(NULL, 2 * import_shadow_size(&facts), PROT_READ | PROT_WRITE,
                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (!shadow) {
         free(import);
@@ -136,23 +137,24 @@ void import_close(struct import *import)
     spin_unlock(&imports.lock);
     access_barrier();
     uint64_t skew = facts->address % page_size();
-    pages_unmap(pointer_from(facts->address - skew), skew + facts->length + 1);
+    pages_unmap(pointer_from(facts->address - skew), 2 * import_shadow_size(facts));
     peer_put(import->origin);
     free(import);
 }
 
-void import_revoke(struct import *import)
+int import_revoke(struct import *import)
 {
     struct segment *segment = &import->origin->segment;
     uint32_t key = import->region.facts.key;
     struct shared_region *shared = segment_region(segment, key);
     struct region_facts facts;
     if (!read_settled(import->origin, key, &facts))
-        return;
+        return 0;
     atomic_store(&shared->revoked_key, key);
     segment_send_mail(segment, &segment->header->region_mail, segment_region_index(segment, key));
     for (unsigned round = 0; atomic_load(&shared->revoked_key) == key && segment_is_alive(segment);)
         back_off(&round);
+    return read_settled(import->origin, key, &facts) ? EBUSY : 0;
 }
 
 static void revoke_regions(uint32_t number, void *unused)
@@ -161,11 +163,10 @@ static void revoke_regions(uint32_t number, void *unused)
     for (; table_entry(&region_table, number); number += READY_SET_SIZE) {
         struct shared_region *shared = segment_region(&home, number << 8 ^ home.key_mask);
         uint32_t key = shared ? atomic_load(&shared->revoked_key) : 0;
-        const struct region *region = key ? region_find(key) : NULL;
-        if (region && region->owner && !region->window)
-            object_destroy(region->owner);
-        if (key)
+        if (key) {
+            region_revoke(key);
             atomic_compare_exchange_strong(&shared->revoked_key, &key, 0);
+        }
     }
 }
 
@@ -180,9 +181,9 @@ struct visit {
     char *mapped;     /* Or NULL. */
 };
 
-/* On success the guard is set, for a cross-memory call unless the range is mapped. */
-static bool begin_visit(struct visit *visit, const struct import *import, uint64_t iova,
-                        uint64_t length)
+/* On success the guard is set as for a cross-memory call, so we are waited for, never evicted. */
+static bool begin_visit(struct visit *visit, const struct import *import, bool writes,
+                        uint64_t iova, uint64_t length)
 {
     struct peer *origin = import->origin;
     const struct region_facts *ours = &import->region.facts;
@@ -191,9 +192,10 @@ static bool begin_visit(struct visit *visit, const struct import *import, uint64
         struct region_facts facts;
         guard_enter(&visit->guard, origin->guards, NO_QP, ours->key);
         /* Which way it will be is known only from the facts, and those count only under it. */
-        bool is_there = guard_change(&visit->guard, ours->key, true) &&
-                        read_settled(origin, ours->key, &facts) &&
-                        region_allows(&facts, ours->pd, 0, 0, iova, length);
+        bool is_there =
+            guard_change(&visit->guard, ours->key, true) &&
+            read_settled(origin, ours->key, &facts) &&
+            region_allows(&facts, ours->pd, 0, writes ? IBV_ACCESS_LOCAL_WRITE : 0, iova, length);
         if (is_there && !(facts.flags & REGION_FROZEN)) {
             visit->address = region_address(&facts, iova);
             char *window =
@@ -212,9 +214,12 @@ static bool begin_visit(struct visit *visit, const struct import *import, uint64
 static bool copy_chunk(const struct import *import, uint64_t iova, uint64_t length, bool pushes)
 {
     struct visit visit;
-    if (!begin_visit(&visit, import, iova, length))
+    if (!begin_visit(&visit, import, pushes, iova, length))
         return false;
-    struct iovec ours = {pointer_from(region_address(&import->region.facts, iova)), length};
+    const struct region_facts *facts = &import->region.facts;
+    struct iovec ours = {
+        pointer_from(region_address(facts, iova) + (pushes ? 0 : import_shadow_size(facts))),
+        length};
     struct iovec theirs = {pointer_from(visit.address), length};
     pid_t pid = load_relaxed(&import->origin->pid);
     bool copied = visit.mapped;
@@ -275,7 +280,7 @@ bool import_run_on_word(uint32_t key, uint64_t iova, unsigned opcode, uint64_t c
 {
     const struct import *import = find(key);
     struct visit visit;
-    if (!import || !begin_visit(&visit, import, iova, ATOMIC_SIZE))
+    if (!import || !begin_visit(&visit, import, true, iova, ATOMIC_SIZE))
         return false;
     bool can_run = visit.mapped && (uintptr_t)visit.mapped % ATOMIC_SIZE == 0;
     if (can_run && opcode == NEWER_WR_ATOMIC_WRITE)

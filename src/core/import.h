@@ -19,12 +19,19 @@ static inline bool imports_exist(void)
     return load_relaxed(&import_count);
 }
 
+/* Bytes that are read have a second shadow, right behind the first, so that a pull cannot undo a
+ * write that has yet to be pushed. */
+static inline uint64_t import_shadow_size(const struct region_facts *facts)
+{
+    return align_up(facts->address % page_size() + facts->length + 1, page_size());
+}
+
 /* The region `key` of PD `pd` in that process. NULL, with errno, on failure. */
 struct import *import_open(struct peer *origin, uint32_t key, uint32_t pd, uint64_t *length);
 void import_close(struct import *import);
 
-/* Has the origin deregister the region, and waits for that. */
-void import_revoke(struct import *import);
+/* Has the origin deregister the region, and waits for that. EBUSY if a window is bound to it. */
+int import_revoke(struct import *import);
 
 /* The other side of that, for the service thread. */
 void imports_serve_revocations(void);

@@ -238,26 +238,41 @@ static void run_local_request(struct qp *qp)
         qp->path->skip_request(qp);
 }
 
-bool qp_push_results(struct qp *qp, const struct ibv_send_wr *wr)
+void qp_fault_later(struct qp *qp)
 {
-    if (!(opcode_table[wr->opcode].traits & OP_RETURNS_DATA) ||
-        import_push_all(wr->sg_list, (unsigned)wr->num_sge))
-        return true;
     atomic_compare_exchange_strong(&qp->shared->gate, &(uint64_t){qp->gate},
                                    gate_with_fault(qp->gate, OUTCOME_DONE));
     service_arm(&qp->timer, 0);
+}
+
+static bool has_fault(const struct qp *qp)
+{
+    return load_acquire(&qp->shared->gate) != qp->gate;
+}
+
+bool qp_push_results(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    if (has_fault(qp)) {
+        qp_report_request(qp, wr, IBV_WC_WR_FLUSH_ERR, 0, CAUSE_FLUSHED);
+        return false;
+    }
+    if (!(opcode_table[wr->opcode].traits & OP_RETURNS_DATA) ||
+        import_push_all(wr->sg_list, (unsigned)wr->num_sge))
+        return true;
+    qp_fault_later(qp);
     qp_report_request(qp, wr, IBV_WC_LOC_PROT_ERR, 0, explain_request(qp, wr, IBV_WC_LOC_PROT_ERR));
     return false;
 }
 
-/* False if a fence says that the bytes are not ready yet. */
-static bool pull_imported_bytes(struct send_queue *sends)
+/* False if the next request must wait: behind a fence, a push may yet fail or change its bytes. */
+static bool pull_imported_bytes(struct qp *qp)
 {
+    struct send_queue *sends = &qp->sends;
     struct ibv_send_wr *wr = send_queue_slot(sends, sends->runnable);
+    if (has_fault(qp) || (wr->send_flags & IBV_SEND_FENCE && sends->finished != sends->runnable))
+        return false;
     if (!(opcode_table[wr->opcode].traits & OP_CARRIES_DATA) || !request_is_imported(wr))
         return true;
-    if (wr->send_flags & IBV_SEND_FENCE && sends->finished != sends->runnable)
-        return false;
     access_begin();
     bool pulled = import_pull_all(wr->sg_list, (unsigned)wr->num_sge);
     access_end();
@@ -278,7 +293,7 @@ bool qp_advance(struct qp *qp)
             qp_faults_strike(qp);
         } else if (!(opcode_table[send_queue_slot(sends, sends->runnable)->opcode].traits &
                      OP_IS_LOCAL)) {
-            if (unlikely(imports_exist()) && !pull_imported_bytes(sends))
+            if (unlikely(imports_exist()) && !pull_imported_bytes(qp))
                 break;
             if (unlikely(checking) && !qp_is_reliable(qp))
                 explain_drop(qp, send_queue_slot(sends, sends->runnable));

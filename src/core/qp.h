@@ -132,6 +132,9 @@ static ALWAYS_INLINE bool qp_signals(const struct qp *qp, const struct ibv_send_
     return (wr->send_flags | qp->sends.signal_all) & IBV_SEND_SIGNALED;
 }
 
+/* For where the path is in the middle of something: the QP enters the error state soon. */
+void qp_fault_later(struct qp *qp);
+
 /* Takes what a finished request has read to its imported buffers. If that fails it reports the
  * request, and the QP enters the error state soon. */
 bool qp_push_results(struct qp *qp, const struct ibv_send_wr *wr);

@@ -152,11 +152,13 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, unsigned mask
     if (qp->path && address.is_local != qp->address.is_local)
         return because(EINVAL, "a connection cannot move between this host and another");
     struct ibv_qp_attr before = qp->attributes;
+    struct address address_before = qp->address;
     merge(&qp->attributes, attributes, mask);
     qp->address = address;
     error = to == IBV_QPS_RTR ? open_path(qp, choose_path(qp)) : 0;
     if (error) {
         qp->attributes = before;
+        qp->address = address_before;
         return error;
     }
     if (!qp_publish(qp, to))

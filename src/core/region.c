@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "core/access.h"
 #include "core/cq_table.h"
+#include "core/import.h"
 #include "core/null_memory.h"
 #include "core/region_pages.h"
 #include "memory/mappings.h"
@@ -122,6 +123,8 @@ void *region_map_special(const struct region_facts *facts, uint32_t access, uint
         access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
     if (flags & REGION_NULL && !writes)
         address += NULL_MEMORY_ZEROS;
+    if (flags & REGION_IMPORTED && !writes)
+        address += import_shadow_size(facts);
     if (flags & (IBV_ACCESS_ON_DEMAND | REGION_PROTECTED) &&
         !memory_fault_in(address, length, writes))
         return NULL;

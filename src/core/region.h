@@ -27,8 +27,10 @@ struct region {
     bool withdrawn; /* Peers no longer see it. */
     bool was_moved; /* During a fork. */
 
-    struct object *owner;  /* Its MR, which windows keep in use. */
-    struct window *window; /* See core/window.c. */
+    struct object *owner;                 /* Its MR, which windows keep in use. */
+    void (*revoke)(struct object *owner); /* Ends the MR, but leaves its handle to the program. */
+    bool is_ending;                       /* Under the lock of core/window.c, like the next. */
+    struct window *window;                /* See core/window.c. */
 };
 
 extern struct table region_table;

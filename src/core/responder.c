@@ -124,8 +124,11 @@ static void announce(struct qp *qp, unsigned news)
 void responder_complete(struct qp *qp, struct arrival_facts *facts, bool solicited)
 {
     if (unlikely(imports_exist()) && facts->outcome == OUTCOME_DONE &&
-        !(opcode_table[facts->opcode].traits & OP_NAMES_REGION))
+        !(opcode_table[facts->opcode].traits & OP_NAMES_REGION)) {
         facts->outcome = receive_queue_push(qp->receives, qp->claim, facts->length);
+        if (facts->outcome != OUTCOME_DONE && qp->ibv.qp_type != QPT_XRC_DOOR)
+            qp_fault_later(qp);
+    }
     facts->qp_index = qp->index;
     facts->incarnation = gate_incarnation(qp->gate);
     if (qp->ibv.qp_type != IBV_QPT_UD && qp->ibv.qp_type != QPT_XRC_DOOR)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "core/access.h"
 #include "core/cq_sources.h"
+#include "core/explain/misuse.h"
 #include "core/harvest.h"
 #include "shm/heap.h"
 
@@ -132,8 +133,11 @@ int srq_resize(struct receive_queue *queue, uint32_t depth)
     int64_t growth = error ? 0 : (int64_t)depth - queue->depth;
     queue->depth = error ? queue->depth : depth;
     spin_unlock(queue->lock);
-    list_for_each(link, &queue->sources)
+    list_for_each(link, &queue->sources) {
         cq_add_demand(container_of(link, struct source, queue_link)->cq, growth);
+        if (checking)
+            misuse_check_capacity(container_of(link, struct source, queue_link)->cq);
+    }
     cq_sources_thaw();
     return error;
 }

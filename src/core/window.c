@@ -45,6 +45,37 @@ void window_release(struct window *window)
     region_destroy(window->region);
 }
 
+int region_claim(uint32_t key, struct region **region)
+{
+    int error = 0;
+    pthread_mutex_lock(&lock);
+    *region = region_find(key);
+    if (!*region || !(*region)->shared || (*region)->window || (*region)->is_ending)
+        error = EINVAL;
+    else if (atomic_load(&(*region)->owner->users))
+        error = EBUSY;
+    else
+        (*region)->is_ending = true;
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+void region_unclaim(struct region *region)
+{
+    pthread_mutex_lock(&lock);
+    region->is_ending = false;
+    pthread_mutex_unlock(&lock);
+}
+
+int region_revoke(uint32_t key)
+{
+    struct region *region = NULL;
+    int error = region_claim(key, &region);
+    if (!error)
+        region->revoke(region->owner);
+    return error;
+}
+
 /* Whatever the key's tag. */
 static struct window *find(const struct qp *qp, uint32_t key)
 {
@@ -59,7 +90,8 @@ static bool may_bind_to(const struct region *parent, const struct qp *qp,
                         const struct ibv_mw_bind_info *info)
 {
     unsigned needed = bind_needs(info->mw_access_flags);
-    return parent && region_allows(&parent->facts, qp->pd, 0, needed, info->addr, info->length);
+    return parent && !parent->is_ending &&
+           region_allows(&parent->facts, qp->pd, 0, needed, info->addr, info->length);
 }
 
 static bool run_bind(const struct qp *qp, const struct ibv_send_wr *wr)
@@ -81,7 +113,7 @@ static bool run_bind(const struct qp *qp, const struct ibv_send_wr *wr)
     if (!info->length)
         return true;
     uint32_t inherited = __atomic_load_n(&parent->facts.flags, __ATOMIC_RELAXED) &
-                         (IBV_ACCESS_ON_DEMAND | FLUSH_ACCESS);
+                         (IBV_ACCESS_ON_DEMAND | FLUSH_ACCESS | REGION_PROTECTED);
     region_bind(window->region,
                 &(struct region_facts){
                     .pd = qp->pd,

@@ -146,8 +146,11 @@ enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt)
     }
     /* An earlier requester, or we before a reset, may have left a batch there. */
     if ((target->type == QPT_XRC_DOOR && !take_turn(relay, attempt->qp)) ||
-        load_acquire(&relay->area->served) != relay->sequence)
+        load_acquire(&relay->area->served) != relay->sequence) {
+        if (!relay->offset)
+            end_turn(relay);
         return VERDICT_BUSY;
+    }
 
     fill_batch(relay, attempt);
     if (!relay->count)

@@ -45,8 +45,8 @@ static bool copy_out(const struct relay_server *relay, const struct relay_record
                            data + record->data_offset, record->length);
 }
 
-static void complete(const struct relay_server *relay, struct qp *qp,
-                     const struct relay_record *record, enum outcome outcome)
+static enum outcome complete(const struct relay_server *relay, struct qp *qp,
+                             const struct relay_record *record, enum outcome outcome)
 {
     struct arrival_facts facts = {.length = record->message_length,
                                   .immediate = record->immediate,
@@ -54,6 +54,7 @@ static void complete(const struct relay_server *relay, struct qp *qp,
                                   .opcode = record->opcode,
                                   .outcome = outcome};
     responder_complete(qp, &facts, record->solicited);
+    return facts.outcome;
 }
 
 static bool is_last_part(const struct relay_record *record)
@@ -87,7 +88,7 @@ static enum outcome serve_send(struct relay_server *relay, struct qp *qp,
         !window_invalidate(qp, record->immediate))
         return OUTCOME_ACCESS_ERROR;
     if (outcome != OUTCOME_DONE || is_last_part(record))
-        complete(relay, qp, record, outcome);
+        return complete(relay, qp, record, outcome);
     return outcome;
 }
 

@@ -87,6 +87,7 @@ static ALWAYS_INLINE struct ibv_send_wr *begin(struct ibv_qp_ex *extended, unsig
     wr->wr_id = extended->wr_id;
     wr->sg_list = (struct ibv_sge *)(wr + 1);
     wr->num_sge = 0;
+    wr->qp_type.xrc.remote_srqn = 0;
     wr->opcode = opcode;
     wr->send_flags = extended->wr_flags & ~(IBV_SEND_INLINE | SEND_MADE_BY_US);
     return wr;

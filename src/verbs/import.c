@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* One ibv_open_device or ibv_import_device that has not been closed, or one imported object. */
+/* One ibv_open_device or ibv_import_device that has not been closed, or one imported PD. */
 struct name {
     struct list link;
     void *of;
@@ -144,10 +144,10 @@ NONIC_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t 
     return !pd || !pd_of(pd)->is_imported || add_name(&handles, pd, -1) ? pd : fail_null(ENOMEM);
 }
 
-/* Like a region's, the handle may be one that another has deallocated. */
+/* The handle may be one that another has deallocated. */
 NONIC_EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 {
-    if (drop_name(&handles, pd) == 1)
+    if (drop_name(&handles, pd) == 1 && !atomic_load(&pd_of(pd)->object.users))
         object_destroy(&pd_of(pd)->object);
 }
 
@@ -184,7 +184,6 @@ static struct import *import_from_member(const struct ibv_pd *pd, uint32_t key, 
 static void release_import(struct object *object)
 {
     struct mr *mr = container_of(object, struct mr, object);
-    import_forget(mr);
     import_close(mr->import);
     object_unuse(&pd_of(mr->ibv.pd)->object);
     free(mr);
@@ -193,15 +192,14 @@ static void release_import(struct object *object)
 NONIC_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
 {
     struct mr *mr = object_allocate(pd->context, sizeof(*mr));
-    if (!mr || !add_name(&handles, mr, -1)) {
-        free(mr);
+    if (!mr)
         return fail_null(ENOMEM);
-    }
     const struct region *region = region_find(handle);
     uint64_t length = 0;
-    if (region && region->owner && !region->window && region->facts.pd == pd->handle) {
-        mr->original = container_of(region->owner, struct mr, object);
-        length = mr->original->ibv.length;
+    mr->is_alias = true;
+    mr->object.epoch = process_epoch;
+    if (region && region->shared && !region->window && region->facts.pd == pd->handle) {
+        length = region->facts.length;
     } else if ((mr->import = import_from_member(pd, handle, &length))) {
         object_use(&pd_of(pd)->object);
         object_register(&mr->object, pd->context, "an imported region", release_import);
@@ -214,14 +212,13 @@ NONIC_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
     return &mr->ibv;
 }
 
-/* The handle of the region's creator may be unimported too, even after the region has gone. */
 NONIC_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
 {
     struct mr *mr = mr_of(ibv);
-    if (!drop_name(&handles, mr))
-        return;
-    if (mr->import)
+    if (mr->is_alias && !mr->import)
+        free(mr);
+    else if (mr->import || !mr->region)
         object_destroy(&mr->object);
     else
-        free(mr);
+        mr->object.is_internal = true; /* It lives on for its importers. */
 }

@@ -4,6 +4,7 @@
 #include "core/explain/misuse.h"
 #include "core/import.h"
 #include "core/null_memory.h"
+#include "core/window.h"
 #include "memory/mappings.h"
 
 #include <stdlib.h>
@@ -34,14 +35,26 @@ static void unbind_mr(struct mr *mr)
     region_unbind(mr->region);
 }
 
-static void release(struct object *object)
+/* The caller has claimed the region. */
+static void end(struct object *object)
 {
     struct mr *mr = container_of(object, struct mr, object);
+    struct region *region = mr->region;
     unbind_mr(mr);
-    region_destroy(mr->region);
+    region_unclaim(region);
+    region_destroy(region);
     if (mr->memory)
         object_unuse(mr->memory);
     object_unuse(&pd_of(mr->ibv.pd)->object);
+    mr->region = NULL;
+}
+
+/* An importer may be ending it just now. */
+static void release(struct object *object)
+{
+    struct mr *mr = container_of(object, struct mr, object);
+    for (unsigned round = 0; mr->region && region_revoke(mr->ibv.lkey) != 0;)
+        back_off(&round);
     free(mr);
 }
 
@@ -84,6 +97,7 @@ static struct mr *create(struct ibv_pd *pd, const struct region_facts *wanted)
     mr->ibv = (struct ibv_mr){pd->context, pd, pointer_from(wanted->address), wanted->length, key,
                               key,         key};
     mr->region->owner = &mr->object;
+    mr->region->revoke = end;
     bind_mr(mr, wanted);
     object_use(&pd_of(pd)->object);
     object_register(&mr->object, pd->context, "a region", release);
@@ -147,24 +161,29 @@ NONIC_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
     if (is_faulted(ON_DEREG_MR))
         return errno;
     struct mr *mr = mr_of(ibv);
-    if (!mr->original && !mr->import)
-        return with_errno(object_destroy(&mr->object));
-    if (mr->import && !object_is_inherited(&mr->object))
-        import_revoke(mr->import);
-    int error = mr->original ? object_destroy(&mr->original->object) : 0;
-    if (!error)
+    if (object_is_inherited(&mr->object))
+        return 0;
+    int error = mr->import ? import_revoke(mr->import) : region_revoke(ibv->lkey);
+    if (error)
+        return with_errno(because(
+            error, error == EBUSY
+                       ? "memory windows are bound to it; invalidate those first"
+                       : "it has been deregistered through another handle; unimport this one"));
+    if (mr->is_alias)
         ibv_unimport_mr(ibv);
-    return with_errno(error);
+    else
+        object_destroy(&mr->object);
+    return 0;
 }
 
 static int check_change(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
 {
     if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || object_is_inherited(&mr->object) ||
-        mr->original || mr->import || mr->memory || mr->region->facts.flags & REGION_NULL ||
+        mr->is_alias || !mr->region || mr->memory || mr->region->facts.flags & REGION_NULL ||
         (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context)) ||
         (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
         return EINVAL;
-    return atomic_load(&mr->object.users) ? EBUSY : 0;
+    return 0;
 }
 
 /* The keys stay the same. Every failure leaves the region as it was. */
@@ -189,11 +208,14 @@ NONIC_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, 
     };
     if (wanted.flags & IBV_ACCESS_ZERO_BASED)
         wanted.iova = 0;
-    if (with_errno(wanted.length ? check(&wanted) : EINVAL))
+    struct region *region = NULL;
+    if (with_errno(wanted.length ? check(&wanted) : EINVAL) ||
+        with_errno(region_claim(ibv->lkey, &region)))
         return IBV_REREG_MR_ERR_INPUT;
 
     unbind_mr(mr);
     bind_mr(mr, &wanted);
+    region_unclaim(region);
     object_use(&pd_of(pd)->object);
     object_unuse(&pd_of(ibv->pd)->object);
     ibv->pd = pd;

@@ -7,10 +7,10 @@
 struct mr {
     struct ibv_mr ibv;
     struct object object;
-    struct region *region;
-    struct object *memory; /* The device memory that it covers, or NULL. */
-    struct mr *original;   /* Set if this is only an imported handle, */
-    struct import *import; /* or this, if the region is another process's. */
+    _Atomic(struct region *) region; /* NULL once an importer has deregistered it. */
+    struct object *memory;           /* The device memory that it covers, or NULL. */
+    bool is_alias;                   /* It is only an imported handle. The region is ours, */
+    struct import *import;           /* unless this is set. */
 };
 
 static inline struct mr *mr_of(struct ibv_mr *ibv)

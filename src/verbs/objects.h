@@ -33,7 +33,7 @@ void *object_allocate(struct ibv_context *context, size_t size);
 struct ibv_context *verbs_open_device(int cmd_fd);
 struct ibv_pd *pd_import(struct ibv_context *context, uint32_t handle);
 
-/* An imported object is going away, whoever still has its handle. */
+/* An imported PD is going away, whoever still has its handle. */
 void import_forget(const void *object);
 
 /* Sets cmd_fd, by which the context can be imported. Returns 0 or an errno value. */

@@ -39,6 +39,8 @@ static int open_door(struct srq *srq, struct xrcd *xrcd, struct ibv_cq *cq)
     object_use(&cq_of(cq)->object);
     object_use(door->xrcd);
     srq->door = door;
+    if (checking)
+        misuse_check_capacity(cq_of(cq));
     return qp_open_door(door, &local_path);
 }
 

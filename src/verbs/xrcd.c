@@ -14,6 +14,23 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return random_next(&hash);
 }
 
+static struct flock lock_of(const struct xrcd *xrcd, short type)
+{
+    return (struct flock){.l_type = type, .l_start = (off_t)(xrcd->domain >> 2), .l_len = 1};
+}
+
+static bool set_lock(const struct xrcd *xrcd, short type)
+{
+    struct flock lock = lock_of(xrcd, type);
+    return fcntl(xrcd->lock_fd, F_OFD_SETLK, &lock) == 0;
+}
+
+static bool is_held_by_others(const struct xrcd *xrcd)
+{
+    struct flock lock = lock_of(xrcd, F_WRLCK);
+    return fcntl(xrcd->lock_fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
 /* A domain exists while someone holds a lock on one far byte of its file. The kernel drops the
  * locks of the dead. */
 static int join_domain(struct xrcd *xrcd, int fd, int flags)
@@ -26,16 +43,19 @@ static int join_domain(struct xrcd *xrcd, int fd, int flags)
         xrcd->domain = mix(xrcd->domain, (unsigned char)*letter);
 
     xrcd->lock_fd = direct_reopen(fd, O_RDONLY | O_NONBLOCK);
-    struct flock lock = {.l_type = F_RDLCK, .l_start = (off_t)(xrcd->domain >> 2), .l_len = 1};
-    if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &lock) != 0)
+    if (xrcd->lock_fd < 0)
         return errno;
-    lock.l_type = F_WRLCK;
-    if (fcntl(xrcd->lock_fd, F_OFD_GETLK, &lock) != 0)
-        return errno;
-    /* These two values are Linux's. */
-    if (lock.l_type == F_UNLCK)
-        return flags & O_CREAT ? 0 : EAGAIN;
-    return flags & O_EXCL ? EINVAL : 0;
+    /* Of two that create it at once, an exclusive one steps back and looks again. */
+    for (;; clock_sleep(random_seed() % MILLISECOND)) {
+        bool exists = is_held_by_others(xrcd);
+        if (exists ? flags & O_EXCL : !(flags & O_CREAT))
+            return exists ? EINVAL : EAGAIN; /* These two values are Linux's. */
+        if (!set_lock(xrcd, F_RDLCK))
+            return errno;
+        if (!(flags & O_EXCL) || !is_held_by_others(xrcd))
+            return 0;
+        set_lock(xrcd, F_UNLCK);
+    }
 }
 
 static void release(struct object *object)

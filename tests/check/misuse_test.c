@@ -17,6 +17,21 @@ static void correct_traffic_draws_nothing(struct peer *peer)
     expect_no_message();
 }
 
+static void a_fenced_write_of_what_was_read_draws_nothing(struct peer *peer)
+{
+    struct endpoint a;
+    struct endpoint b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    fill(&b.buffer, 0, 64, 1);
+    listen_to_messages();
+    post_read(&a, 1, sge_at(&a.buffer, 0, 64), remote_at(&b.buffer, 0));
+    post(&a, .opcode = IBV_WR_RDMA_WRITE, .id = 2, .flags = IBV_SEND_FENCE,
+         .local = sge_at(&a.buffer, 0, 64), .remote = remote_at(&b.buffer, 64));
+    next_completion(NULL, a.send_cq);
+    next_completion(NULL, a.send_cq);
+    expect_no_message();
+}
+
 /* With no receive posted, the send is sure to be outstanding. */
 static void a_buffer_changed_before_its_completion(struct peer *peer)
 {
@@ -117,6 +132,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         PEER_TEST(correct_traffic_draws_nothing),
+        PEER_TEST(a_fenced_write_of_what_was_read_draws_nothing),
         PEER_TEST(a_buffer_changed_before_its_completion),
         PEER_TEST(a_region_deregistered_under_a_send),
         PEER_TEST(memory_unmapped_under_a_receive),

@@ -160,6 +160,8 @@ static void an_importer_can_deregister_it(struct peer *peer)
     scene.handles.mr_handle = mr->handle;
     peer_call(peer, deregister_another, &scene.handles, sizeof(scene.handles));
     expect_null(ibv_import_mr(pd, scene.handles.mr_handle), ENOENT);
+    assert_int_equal(mr->length, PAGE);
+    assert_int_equal(ibv_dereg_mr(mr), EINVAL);
     ibv_unimport_mr(mr);
 }
 

@@ -109,8 +109,9 @@ bool find_key_fault(struct finding *finding, struct segment *segment, const stru
         return find_fault_in(finding, &imported->facts, use);
     struct region_facts facts = {0};
     uint32_t version = 0;
-    if (shared)
-        shared_region_read(shared, &facts, &version);
+    for (unsigned round = 0;
+         shared && !shared_region_read(shared, &facts, &version) && round < 1000;)
+        back_off(&round);
     if (shared && facts.key == use->key)
         return find_fault_in(finding, &facts, use);
     if (shared && load_relaxed(&shared->former_key) == use->key)
@@ -118,6 +119,8 @@ bool find_key_fault(struct finding *finding, struct segment *segment, const stru
                      "%s %#x has been deregistered or invalidated; keep it until its requests have "
                      "completed",
                      use->kind, use->key);
+    if (segment != &home && load_relaxed(&segment->header->has_imports))
+        return false; /* It may be one that we cannot see. */
     return found(finding, CAUSE_UNKNOWN_KEY,
                  "%s %#x is no key of that process; check how it was passed, and its byte order",
                  use->kind, use->key);

@@ -47,8 +47,14 @@ static struct post_note *note_at(const struct qp *qp, uint32_t index)
 
 void misuse_note_post(struct qp *qp, uint32_t index)
 {
-    note_at(qp, index)->digest = qp->has_changed_buffer ? 0 : digest_of(qp, index);
-    trace_take(&note_at(qp, index)->trace);
+    /* Behind a fence, or in an import, the device itself may still have to fill the buffer. */
+    const struct ibv_send_wr *wr = send_queue_slot(&qp->sends, index);
+    struct post_note *note = note_at(qp, index);
+    note->is_fenced = wr->send_flags & IBV_SEND_FENCE ||
+                      (index != qp->sends.finished && note_at(qp, index - 1)->is_fenced);
+    bool is_watched = !note->is_fenced && !request_is_imported(wr) && !qp->has_changed_buffer;
+    note->digest = is_watched ? digest_of(qp, index) : 0;
+    trace_take(&note->trace);
 }
 
 void misuse_check_buffers(struct qp *qp, uint32_t index)
@@ -156,7 +162,10 @@ void misuse_check_capacity(struct cq *cq)
 void misuse_count_locked(uint64_t address, uint64_t length, int sign)
 {
     static _Atomic uint64_t locked;
+    static _Atomic uint32_t epoch;
     static atomic_bool is_reported;
+    if (atomic_exchange(&epoch, process_epoch) != process_epoch)
+        atomic_store(&locked, 0);
     uint64_t size = align_up(address + length, page_size()) - align_down(address, page_size());
     uint64_t total = atomic_fetch_add(&locked, size * (uint64_t)sign) + size;
     struct rlimit limit;

@@ -13,6 +13,7 @@ struct qp;
 /* What is kept about each slot of a send queue. */
 struct post_note {
     uint64_t digest;
+    bool is_fenced; /* It, or an earlier request that was unfinished at its post. */
     struct trace trace;
 };
 

@@ -58,6 +58,7 @@ static void flush_here(void *argument)
     assert_int_equal(ibv_wr_complete(qp), 0);
     struct ibv_wc wc = expect_send(&job->from, 1, job->status);
     assert_true(wc.status != IBV_WC_SUCCESS || (int)wc.opcode == NEWER(WC_FLUSH));
+    assert_true(wc.status != IBV_WC_REM_OP_ERR || wc.vendor_err == 0x26);
 }
 
 static void flush(const struct endpoint *from, struct remote target, size_t length, uint8_t types,

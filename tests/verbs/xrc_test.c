@@ -204,7 +204,9 @@ static void an_srq_outside_the_domain_is_out_of_reach(void)
                                 connection->receiver.qp_num, 0};
     for (size_t i = 0; i < LENGTH_OF(numbers); i++) {
         connection->sender.remote_srqn = numbers[i];
-        expect_request(&connection->sender, IBV_WC_REM_INV_REQ_ERR, .opcode = IBV_WR_SEND);
+        post_send(&connection->sender, 1, NO_SGE);
+        assert_int_equal(expect_send(&connection->sender, 1, IBV_WC_REM_INV_REQ_ERR).vendor_err,
+                         0x25);
         expect_event(receiving, IBV_EVENT_QP_REQ_ERR, connection->receiver.qp);
         recover(connection, &scene.sinks[0]);
     }

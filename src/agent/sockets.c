@@ -2,6 +2,7 @@
 
 #include "agent/cm_post.h"
 #include "agent/cm_service.h"
+#include "agent/survey.h"
 #include "base/clock.h"
 #include "base/profile.h"
 #include "fabric/session.h"
@@ -78,12 +79,11 @@ static void read_packets(struct watch *watch)
 {
     static struct intake intake;
     static struct roce_train train;
-    static struct roce_counters counters;
     const struct udp_socket *udp = &container_of(watch, struct port, watch)->group.first;
     udp_receive(udp, &intake);
     for (unsigned i = 0; i < intake.count; i++) {
         intake_open(&intake, i, &train);
-        for (struct roce_packet packet; roce_train_next(&train, &packet, &counters);)
+        for (struct roce_packet packet; roce_train_next(&train, &packet, survey_strays());)
             cm_post_take(gateway_of(udp), &train.route, &packet);
     }
     cm_service_run();

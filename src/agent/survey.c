@@ -19,6 +19,11 @@ static void add_counters(struct member *member, void *sum)
     counters_add(sum, &counters);
 }
 
+struct roce_counters *survey_strays(void)
+{
+    return &retired.roce;
+}
+
 void survey_retire_board(struct member *member)
 {
     add_counters(member, &retired);

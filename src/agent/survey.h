@@ -11,5 +11,8 @@ static inline bool is_survey(const struct message *message)
 /* Returns 0 or an errno value. */
 int survey_serve(struct request *request);
 
+/* For packets that reach no program. They count for the port alone. */
+struct roce_counters *survey_strays(void);
+
 /* Keeps the counters of a board that is about to go, so that the port's never fall. */
 void survey_retire_board(struct member *member);

@@ -1,5 +1,6 @@
 /* Verbs and connections between two hosts. The test's own process is on the near one. */
 #include "cm/ids.h"
+#include "hosts/port_counter.h"
 #include "hosts/two_hosts.h"
 #include "support/xrc.h"
 #include "unit/base/unit.h"
@@ -158,6 +159,32 @@ static void one_list_of_datagrams_goes_near_and_far(void)
     assert_int_equal(query_qp(&from).sq_psn, (from.attr.sq_psn + COUNT) & 0xffffff);
 }
 
+static void a_far_datagram_does_not_make_a_packet_of_a_waiting_one(void)
+{
+    struct peer *far_host = set_up();
+    struct endpoint far = endpoint_open(far_host, .type = IBV_QPT_UD);
+    struct endpoint a, b;
+    open_connected(&a, &b, NULL, IBV_QPT_UD);
+    aim(&far, &a);
+    bring_up(&far, IBV_QPS_RTS);
+    post_receive(&a, 1, sge_at(&a.buffer, 0, 100));
+    post_send(&a, 2, sge_at(&a.buffer, 0, 0));
+    post_send(&far, 3, sge_at(&far.buffer, 0, 8));
+    expect_receive(&a, 1, IBV_WC_SUCCESS);
+    expect_send(&a, 2, IBV_WC_SUCCESS);
+    assert_int_equal(port_counter("port_xmit_data"), 0);
+}
+
+/* It is too short to name a QP, so it reaches the agent. */
+static void junk_is_counted(void)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, set_up(), IBV_QPT_RC);
+    assert_true(run_on(FAR, "bash -c 'printf junk >/dev/udp/" NEAR_IPV4 "/4791'"));
+    WAIT_UNTIL(port_counter("port_rcv_errors") == 1);
+    expect_working(&b, &a);
+}
+
 static void a_killed_program_disconnects_its_far_peers(void)
 {
     struct peer *far = set_up();
@@ -233,6 +260,8 @@ int main(int argc, char **argv)
         DEVICE_TEST(index_0_and_the_mtu_are_the_interfaces),
         DEVICE_TEST(near_and_far_peers_share_an_srq_and_a_cq),
         DEVICE_TEST(one_list_of_datagrams_goes_near_and_far),
+        DEVICE_TEST(a_far_datagram_does_not_make_a_packet_of_a_waiting_one),
+        DEVICE_TEST(junk_is_counted),
         DEVICE_TEST(a_killed_program_disconnects_its_far_peers),
         DEVICE_TEST(connections_are_made_through_loss),
         DEVICE_TEST(a_program_without_net_cannot_be_reached),

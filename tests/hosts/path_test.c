@@ -1,8 +1,8 @@
 /* Which path traffic takes within one host, and who drives the wire path. */
 #include "hazards/process.h"
+#include "hosts/port_counter.h"
 #include "roce/packet.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -41,25 +41,15 @@ static void the_responder_may_ask_for_packets(struct peer *peer)
     expect_packets_between(&a, &b);
 }
 
-/* Of the whole fabric. The local path counts no headers. */
-static uint64_t words_sent(void)
-{
-    char text[32] = "";
-    FILE *file = fopen("/sys/class/infiniband/nonic0/ports/1/counters/port_xmit_data", "re");
-    assert_non_null(file);
-    assert_non_null(fgets(text, sizeof text, file));
-    fclose(file);
-    return strtoull(text, NULL, 10);
-}
-
 static void expect_empty_datagram_as_packet(const struct endpoint *a, const struct endpoint *b)
 {
-    uint64_t before = words_sent();
+    uint64_t before = port_counter("port_xmit_data");
     post_receive(b, 1, sge_at(&b->buffer, 0, 40));
     post_send(a, 2, sge_at(&a->buffer, 0, 0));
     expect_send(a, 2, IBV_WC_SUCCESS);
     expect_receive(b, 1, IBV_WC_SUCCESS);
-    assert_int_equal(words_sent() - before, (BTH_SIZE + DETH_SIZE + ICRC_SIZE) / sizeof(uint32_t));
+    assert_int_equal(port_counter("port_xmit_data") - before,
+                     (BTH_SIZE + DETH_SIZE + ICRC_SIZE) / sizeof(uint32_t));
 }
 
 static void expect_datagrams_as_packets(struct peer *peer)

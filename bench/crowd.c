@@ -236,6 +236,12 @@ static void take_part(bool is_sender, unsigned first, unsigned count)
         connect_qp(qps[i], &board->cards[!is_sender][i]);
     cap_open_sockets();
     meet(false);
+    /* A connection's first long request only starts the negotiation. */
+    for (unsigned i = first; is_sender != is_read && i < first + count; i++, board->total++) {
+        post(i, SIZE);
+        await_completion(true);
+    }
+    meet(false);
     if (is_sender != is_read && is_incast)
         run_incast(first, count);
     else if (is_sender != is_read)

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/service.h"
 #include "fabric/held.h"
+#include "wire/driver.h"
 #include "wire/reader.h"
 #include "wire/tap.h"
 
@@ -45,7 +46,9 @@ static void serve_waiters(void)
 static void waker_expired(struct timer *timer)
 {
     (void)timer;
+    driver_pause_reading();
     serve_waiters();
+    driver_resume_reading();
 }
 
 void data_port_wake_waiter(void)

@@ -1,0 +1,127 @@
+/* One socket under several descriptors, processes and threads. */
+#include "rds/sockets.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+enum {
+    THREADS = 3,
+    EACH = 2000,
+};
+
+static void expect_success(pid_t child)
+{
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void copies_are_the_socket_and_a_reused_number_is_not(void)
+{
+    int fd = rds_open_at(HOME, 4100);
+    struct name self = name_of_socket(fd);
+    int copy = fcntl(fd, F_DUPFD, 100);
+    int ends[2];
+    char byte;
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    assert_int_equal(dup2(ends[0], fd), fd);
+    assert_int_equal(write(fd, "x", 1), 1);
+    assert_int_equal(read(ends[1], &byte, 1), 1);
+    send_bytes(copy, &self, 10, 1);
+    expect_bytes(copy, 10, 1);
+    EXPECT_ERROR(bind(rds_open(), &self.any, self.length), EADDRINUSE);
+    assert_int_equal(dup2(ends[0], copy), copy);
+    rds_open_at(HOME, 4100);
+}
+
+static void a_child_shares_the_socket(void)
+{
+    int fd = rds_open();
+    int other = rds_open_at(AWAY, 0);
+    struct name self = name_of(HOME, 4101);
+    struct name to = name_of_socket(other);
+    pid_t child = fork_dependent();
+    if (child == 0) {
+        assert_int_equal(bind(fd, &self.any, self.length), 0);
+        send_bytes(fd, &to, 100, 1);
+        expect_bytes(fd, 100, 2);
+        _exit(0);
+    }
+    expect_bytes(other, 100, 1);
+    send_bytes(other, &self, 100, 2);
+    send_bytes(other, &self, 100, 3);
+    expect_success(child);
+    expect_bytes(fd, 100, 3);
+    send_bytes(fd, &to, 100, 4);
+    expect_bytes(other, 100, 4);
+}
+
+static void killed_senders_harm_nobody(void)
+{
+    int receiver = rds_open_at(HOME, 0);
+    struct name to = name_of_socket(receiver);
+    uint64_t dice = test_seed();
+    for (unsigned round = 0; round < 20; round++) {
+        pid_t child = fork_dependent();
+        if (child == 0)
+            for (int fd = rds_open_at(HOME, 4102);;)
+                send_bytes(fd, &to, 20000, 1);
+        for (uint64_t left = 1 + random_below(&dice, 30); left > 0; left--)
+            expect_bytes(receiver, 20000, 1);
+        assert_int_equal(kill(child, SIGKILL), 0);
+        assert_int_equal(waitpid(child, NULL, 0), child);
+    }
+}
+
+static int shared_sender, shared_receiver;
+static _Atomic unsigned arrivals[THREADS * EACH];
+
+static void *send_share(void *first)
+{
+    for (uint32_t i = 0; i < EACH; i++) {
+        uint32_t number = *(uint32_t *)first + i;
+        assert_int_equal(send(shared_sender, &number, sizeof(number), 0), sizeof(number));
+    }
+    return NULL;
+}
+
+static void *receive_share(void *unused)
+{
+    for (uint32_t i = 0, number; i < EACH; i++) {
+        assert_int_equal(recv(shared_receiver, &number, sizeof(number), 0), sizeof(number));
+        assert_int_equal(arrivals[number]++, 0);
+    }
+    return unused;
+}
+
+static void threads_take_each_message_once(const char *address)
+{
+    shared_sender = rds_open_at(HOME, 0);
+    shared_receiver = rds_open_at(address, 0);
+    struct name to = name_of_socket(shared_receiver);
+    assert_int_equal(connect(shared_sender, &to.any, to.length), 0);
+    set_number(shared_sender, SOL_SOCKET, SO_SNDBUF, 0);
+    set_number(shared_receiver, SOL_SOCKET, SO_RCVBUF, 0);
+    pthread_t threads[2 * THREADS];
+    uint32_t firsts[THREADS];
+    for (uint32_t i = 0; i < THREADS; i++) {
+        firsts[i] = i * EACH;
+        threads[i] = thread_start(send_share, &firsts[i]);
+        threads[THREADS + i] = thread_start(receive_share, NULL);
+    }
+    for (size_t i = 0; i < LENGTH_OF(threads); i++)
+        thread_join(threads[i]);
+}
+BOTH_WAYS(threads_take_each_message_once)
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(copies_are_the_socket_and_a_reused_number_is_not),
+        DEVICE_TEST(a_child_shares_the_socket),
+        DEVICE_TEST(killed_senders_harm_nobody),
+        BOTH_TESTS(threads_take_each_message_once),
+    };
+    return run_device_tests(tests, argc, argv);
+}

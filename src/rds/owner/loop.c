@@ -1,8 +1,8 @@
 #include "rds/owner/loop.h"
 
 #include "base/clock.h"
+#include "rds/shared/waiting.h"
 
-#include <sched.h>
 #include <sys/epoll.h>
 
 /* A sleep and a wake-up cost about this much, so polling for longer gains little. */
@@ -65,7 +65,7 @@ static bool run_task(struct task *task, uint64_t now)
     bool worked = task->run(task);
     if (worked || task->busy_at == NEVER)
         task->busy_at = now;
-    if (now - task->busy_at < POLLING_TIME)
+    if (worked || (now - task->busy_at < POLLING_TIME && rds_polling_pays(now)))
         return worked;
     task->doze(task);
     if (task->run(task) || task->busy_at == NEVER) {
@@ -122,7 +122,7 @@ void loop_turn(uint64_t deadline)
     }
     /* The program that we work for may need this CPU. */
     if (!worked)
-        sched_yield();
+        rds_yield();
     static uint64_t asked_at;
     if (now - asked_at > POLLING_TIME / 4) {
         asked_at = now;

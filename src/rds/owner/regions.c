@@ -1,5 +1,6 @@
 #include "rds/owner/regions.h"
 
+#include "base/pages.h"
 #include "rds/owner/owner.h"
 
 #include <errno.h>
@@ -132,13 +133,12 @@ void regions_sync_all(struct port *port)
 
 static int fill(struct region *region)
 {
-    /* An atomic's target must be aligned in the copy as it is in the original. */
-    size_t skew = region->base % CACHE_LINE;
-    size_t size = align_up(skew + region->length, CACHE_LINE);
-    region->allocation = aligned_alloc(CACHE_LINE, 2 * size);
+    /* Verbs want a region as far into its page as the address by which it is known. */
+    size_t size = align_up(region->base + region->length, page_size());
+    region->allocation = aligned_alloc(page_size(), 2 * size);
     if (!region->allocation)
         return ENOMEM;
-    region->copy = (uint8_t *)region->allocation + skew;
+    region->copy = (uint8_t *)region->allocation + region->base;
     region->agreed = region->copy + size;
     if (!memory_read(region->client->memory, region->agreed, region->length, region->address))
         return EFAULT;

@@ -6,6 +6,27 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
+
+#define SLOW_YIELD MILLISECOND
+/* So slow yields take no more than this share of the time. */
+#define ABSTINENCE_FACTOR 32
+
+static _Atomic uint64_t polling_resumes_at;
+
+bool rds_polling_pays(uint64_t now)
+{
+    return now >= load_relaxed(&polling_resumes_at);
+}
+
+void rds_yield(void)
+{
+    uint64_t start = clock_now();
+    sched_yield();
+    uint64_t taken = clock_now() - start;
+    if (taken > SLOW_YIELD)
+        store_relaxed(&polling_resumes_at, start + min_u64(taken * ABSTINENCE_FACTOR, SECOND));
+}
 
 int rds_event_wait(struct rds_event *event, uint32_t ticket, uint64_t deadline)
 {

@@ -4,7 +4,6 @@
 #include "rds/socket/naming.h"
 
 #include <errno.h>
-#include <sched.h>
 
 /* Spinning saves both sides the system calls that make the descriptor readable, and a wake-up. */
 #define SPIN_TIME (50 * MICROSECOND)
@@ -143,8 +142,10 @@ static void spin(struct rds_inbox *inbox, uint64_t start)
          now = clock_now()) {
         if (now - start < SPIN_TIME_WITHOUT_YIELDING)
             cpu_relax();
+        else if (rds_polling_pays(now))
+            rds_yield();
         else
-            sched_yield();
+            return;
     }
 }
 

@@ -8,7 +8,6 @@
 #include "rds/socket/rdma.h"
 
 #include <errno.h>
-#include <sched.h>
 
 /* Longer than any copy, so only a sender that is not running holds an inbox for this long. */
 #define LOCK_PATIENCE (20 * MILLISECOND)
@@ -44,7 +43,8 @@ static bool may_block(const struct sending *sending)
 static int await(struct sending *sending, struct rds_event *event, uint64_t deadline,
                  bool (*is_blocked)(struct sending *))
 {
-    for (uint64_t end = clock_now() + SPIN_TIME; clock_now() < end; sched_yield())
+    uint64_t start = clock_now();
+    for (; rds_polling_pays(start) && clock_now() - start < SPIN_TIME; rds_yield())
         if (!is_blocked(sending))
             return 0;
     int error = sending->neighbour ? 0 : rds_link_ring(sending->socket);

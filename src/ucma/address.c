@@ -272,6 +272,8 @@ struct ib_uverbs_ah_attr address_vector(const struct ucma_id *id)
         .is_global = 1,
         .port_num = DEVICE_PORT,
     };
-    memcpy(vector.grh.dgid, &id->destination, sizeof(vector.grh.dgid));
+    bool is_alias = address_is_loopback(&id->destination) && gid_table_find(&id->destination) < 0;
+    struct in6_addr gid = is_alias ? loopback_like(&id->destination) : id->destination;
+    memcpy(vector.grh.dgid, &gid, sizeof(vector.grh.dgid));
     return vector;
 }

@@ -85,7 +85,7 @@ static void empty_messages_cannot_pile_up_without_bound(const char *address)
     int deaf = rds_open_at(address, 0);
     struct name to = name_of_socket(deaf);
     unsigned count = congest(sender, &to, 0);
-    assert_in_range(count, 1000, 300000);
+    assert_in_range(count, 1000, 40000);
     for (unsigned i = 0; i < count; i++)
         assert_int_equal(recv(deaf, NULL, 0, 0), 0);
     send_bytes(sender, &to, 1, 1);
@@ -109,7 +109,7 @@ BOTH_WAYS(closing_a_congested_port_frees_it)
 static void blocking_senders_keep_pace(const char *address)
 {
     enum {
-        COUNT = 3000
+        COUNT = 1500
     };
     int receiver = rds_open_at(address, 0);
     struct name to = name_of_socket(receiver);

@@ -35,7 +35,7 @@ static void every_message_survives_hundreds_of_breaks(void)
         set_number(fds[i], SOL_SOCKET, SO_RCVBUF, 4 << 20);
     }
     uint64_t resets = counter("conn_reset");
-    for (unsigned round = 0; round < BREAKS; round++) {
+    for (unsigned breaks = 0; breaks < BREAKS;) {
         unsigned side = (unsigned)random_below(&dice, 2);
         uint64_t count = 1 + random_below(&dice, 2 * (uint64_t)BURST_MAX);
         uint64_t moment = random_below(&dice, count);
@@ -48,10 +48,14 @@ static void every_message_survives_hundreds_of_breaks(void)
                                            RDS_RDMA_NOTIFY_ME),
                                  0);
         }
-        expect_status(breakers[side], 1, RDS_RDMA_REMOTE_ERROR);
+        /* One side may not have noticed the last break yet, and then drops its RDMA. */
+        struct rds_rdma_notify record;
+        expect_control(breakers[side], RDS_CMSG_RDMA_STATUS, &record, sizeof(record));
+        assert_true(record.status == RDS_RDMA_REMOTE_ERROR || record.status == RDS_RDMA_DROPPED);
+        breaks += record.status == RDS_RDMA_REMOTE_ERROR;
         for (unsigned from = 0; from < 2; from++)
             for (uint64_t *next = &received[from];
-                 *next + (round + 1 < BREAKS ? BURST_MAX : 0) < sent[from]; ++*next)
+                 *next + (breaks < BREAKS ? BURST_MAX : 0) < sent[from]; ++*next)
                 expect_bytes(fds[!from], length_of(*next), *next);
     }
     ping(fds[0], AWAY);

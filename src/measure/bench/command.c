@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "measure/bench/session.h"
+#include "measure/rds/tests.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -16,9 +17,8 @@ static const char synopsis[] =
     "Usage: nonic bench TEST [HOST] [OPTION...]\n"
     "       nonic bench --serve\n\n"
     "Measures latency or bandwidth, and where the CPU's cycles go. TEST is write-lat, read-lat,\n"
-    "send-lat, atomic-lat, write-bw, read-bw, send-bw or atomic-bw. The client chooses "
-    "everything.\n"
-    "Without HOST it starts a server of its own.";
+    "send-lat, atomic-lat, write-bw, read-bw, send-bw, atomic-bw, rds-lat or rds-bw.\n"
+    "The client chooses everything. Without HOST it starts a server of its own.";
 
 static const struct test {
     const char *name;
@@ -35,6 +35,8 @@ static const struct test {
     {"read-bw", OPERATION_READ, false, bench_run_client},
     {"send-bw", OPERATION_SEND, false, bench_run_client},
     {"atomic-bw", OPERATION_ATOMIC, false, bench_run_client},
+    {"rds-lat", OPERATION_SEND, true, NULL}, /* Sockets need no counterpart on rdma_cm. */
+    {"rds-bw", OPERATION_SEND, false, NULL},
 };
 
 struct wishes {
@@ -42,7 +44,7 @@ struct wishes {
     struct sweep sweep;
     const char *sizes;
     const char *plot;
-    bool duplex, events, histograms;
+    bool duplex, events, histograms, serves_rds;
 };
 
 static const struct test *find_test(const char *name)
@@ -75,10 +77,21 @@ static bool choose_sizes(struct wishes *wishes, const struct test *test)
     return true;
 }
 
+static bool suits_rds(const struct wishes *wishes)
+{
+    const struct bench_plan *plan = &wishes->plan;
+    if (wishes->sweep.sizes[wishes->sweep.count - 1] > RDS_SIZE_MAX)
+        return refuse_usage("--size: an RDS message has at most 1 MiB");
+    return !(plan->depth || plan->post_list || plan->signal || plan->qps > 1 || plan->threads > 1 ||
+             wishes->duplex || wishes->events) ||
+           refuse_usage("the RDS tests use one blocking socket, and take no option about queues, "
+                        "threads, events or duplex");
+}
+
 static bool complete_plan(struct wishes *wishes, const struct test *test)
 {
     struct bench_plan *plan = &wishes->plan;
-    if (!choose_sizes(wishes, test))
+    if (!choose_sizes(wishes, test) || (!test->run && !suits_rds(wishes)))
         return false;
     if (test->is_latency && (plan->depth || plan->post_list || plan->signal))
         return refuse_usage("%s has one request at a time; --depth, --post-list and --signal are "
@@ -129,12 +142,18 @@ static void write_plot(const struct bench_report *report, const char *path)
 static enum status run_test(const struct test *test, const struct wishes *wishes,
                             const struct common_settings *settings)
 {
-    struct bench_report report = {test->name, &wishes->plan, &wishes->sweep, settings->json,
-                                  .histograms = wishes->histograms};
+    struct bench_report report = {test->name,
+                                  &wishes->plan,
+                                  &wishes->sweep,
+                                  settings->json,
+                                  .histograms = wishes->histograms,
+                                  .is_rds = !test->run};
     struct tool_service service = bench_service_make();
     struct counterpart server = {0};
-    if ((!wishes->plot || can_write_plot(wishes->plot)) &&
-        counterpart_find(&server, &service, settings))
+    bool can_plot = !wishes->plot || can_write_plot(wishes->plot);
+    if (can_plot && !test->run)
+        rds_run_bench(settings, &report);
+    else if (can_plot && counterpart_find(&server, &service, settings))
         test->run(settings, &server.address, &report);
     counterpart_release(&server);
     if (wishes->plot && report.count)
@@ -173,6 +192,8 @@ int bench_command(char **words)
         {"--events", NULL, "Sleep on completion events instead of polling.", .on = &wishes.events},
         {"--histogram", NULL, "Report each size of a sweep in full.", .on = &wishes.histograms},
         {"--plot", "FILE.svg", "Draw the sweep (by default of 8-1m).", .text = &wishes.plot},
+        {"--rds", NULL, "Serve rds-lat and rds-bw instead of the other tests.",
+         .on = &wishes.serves_rds, .side = FOR_SERVER},
         {0},
     };
     struct command_line line = {"bench", synopsis, arguments, BENCH_PORT, .client_operands = 2};
@@ -181,6 +202,8 @@ int bench_command(char **words)
         return status;
     if (line.common.serve) {
         struct tool_service service = bench_service_make();
+        if (wishes.serves_rds)
+            return rds_server_run(&line.common);
         return server_run(&service, &line.common);
     }
     const struct test *test = find_test(line.operands[0]);

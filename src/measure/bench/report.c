@@ -30,6 +30,10 @@ static const char *latency_meaning(const struct bench_plan *plan)
 static void print_parameters(const struct bench_report *report)
 {
     const struct bench_plan *plan = report->plan;
+    if (report->is_rds) {
+        printf("%s to %s: one blocking socket\n\n", report->test, report->peer.text);
+        return;
+    }
     printf("%s to %s over %s: threads %" PRIu64 ", QPs %" PRIu64, report->test, report->peer.text,
            report->device, plan->threads, plan->threads * plan->qps);
     if (!plan->is_latency)

@@ -31,6 +31,7 @@ struct bench_report {
     const struct sweep *sweep;
     bool json;
     bool histograms; /* Even in a sweep. */
+    bool is_rds;
 
     struct address_label peer;
     char device[64];

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "measure/ping/rping.h"
+#include "measure/rds/tests.h"
 
 static const char synopsis[] =
     "Usage: nonic ping [HOST] [OPTION...]\n"
@@ -11,8 +12,9 @@ static const char synopsis[] =
 
 int ping_command(char **words)
 {
-    struct ping_plan plan = {.size = 64, .interval = NOT_GIVEN};
+    struct ping_plan plan = {.size = NOT_GIVEN, .interval = NOT_GIVEN};
     struct key_handling keys = {0};
+    bool uses_rds = false;
     const struct argument arguments[] = {
         {"--count", "N", "Stop after N rounds (default: at Ctrl-C).", .number = &plan.count,
          .least = 1, .most = INT64_MAX},
@@ -25,6 +27,8 @@ int ping_command(char **words)
          .on = &keys.fresh},
         {"--invalidate", NULL, "The same, and the server ends each key by send with invalidate.",
          .on = &keys.invalidate, .side = FOR_BOTH},
+        {"--rds", NULL, "Ping port 0 of an address over RDS instead.", .on = &uses_rds,
+         .side = FOR_BOTH},
         {0},
     };
     struct command_line line = {"ping", synopsis, arguments, RPING_PORT, .client_operands = 1};
@@ -32,7 +36,16 @@ int ping_command(char **words)
     if (!command_line_parse(&line, words, &status))
         return status;
 
+    if (uses_rds && (plan.size != NOT_GIVEN || keys.fresh || keys.invalidate)) {
+        log_message("an RDS ping is an empty message; it has no size and no keys");
+        return STATUS_USAGE;
+    }
+    if (plan.size == NOT_GIVEN)
+        plan.size = uses_rds ? 0 : 64;
+
     struct rping_service rping = rping_service_make(line.common.serve && keys.invalidate);
+    if (line.common.serve && uses_rds)
+        return rds_server_run(&line.common);
     if (line.common.serve)
         return server_run(&rping.service, &line.common);
 
@@ -40,8 +53,10 @@ int ping_command(char **words)
     keys.fresh |= keys.invalidate;
     if (plan.interval == NOT_GIVEN)
         plan.interval = plan.count ? 0 : SECOND;
-    struct counterpart server;
-    if (counterpart_find(&server, &rping.service, &line.common))
+    struct counterpart server = {0};
+    if (uses_rds)
+        rds_run_ping(&line.common, &plan);
+    else if (counterpart_find(&server, &rping.service, &line.common))
         rping_run_client(&line.common, &server.address, &plan, keys);
     else
         ping_run(NULL, &plan, line.common.json);

@@ -36,14 +36,22 @@ static bool post_receives(struct channel *channel, const uint64_t *ids, unsigned
     return count == 0 || ibv_post_recv(channel->id->qp, requests, &refused) == 0;
 }
 
-bool channel_open(struct channel *channel, struct ibv_comp_channel *events, void *context)
+static bool register_buffers(struct channel *channel)
 {
+    channel_release(channel);
     channel->buffers =
         pages_map(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!channel->buffers)
         return false;
     channel->staging = buffer_of(channel, OPERATION);
     channel->mr = ibv_reg_mr(owner.pd, channel->buffers, BUFFER_BYTES, IBV_ACCESS_LOCAL_WRITE);
+    return channel->mr;
+}
+
+bool channel_open(struct channel *channel, struct ibv_comp_channel *events, void *context)
+{
+    if (!channel->mr && !register_buffers(channel))
+        return false;
     channel->cq = ibv_create_cq(owner.pd->context, OPERATION + 1, context, events, 0);
     struct ibv_qp_init_attr attributes = {
         .send_cq = channel->cq,
@@ -51,7 +59,7 @@ bool channel_open(struct channel *channel, struct ibv_comp_channel *events, void
         .cap = {CHANNEL_SEND_SLOTS + 1, CHANNEL_RECEIVES, 1, 1, 0},
         .qp_type = IBV_QPT_RC,
     };
-    if (!channel->mr || !channel->cq || rdma_create_qp(channel->id, owner.pd, &attributes) != 0)
+    if (!channel->cq || rdma_create_qp(channel->id, owner.pd, &attributes) != 0)
         return false;
     for (uint64_t id = FIRST_RECEIVE; id < OPERATION; id++)
         if (!post_receives(channel, &id, 1))
@@ -69,11 +77,18 @@ void channel_close(struct channel *channel)
         rdma_destroy_id(channel->id);
     if (channel->cq)
         ibv_destroy_cq(channel->cq);
+    channel->id = NULL;
+    channel->cq = NULL;
+}
+
+void channel_release(struct channel *channel)
+{
     if (channel->mr)
         ibv_dereg_mr(channel->mr);
     if (channel->buffers)
         pages_unmap(channel->buffers, BUFFER_BYTES);
-    *channel = (struct channel){0};
+    channel->mr = NULL;
+    channel->buffers = NULL;
 }
 
 struct channel_news channel_poll(struct channel *channel, struct rds_connection *connection)

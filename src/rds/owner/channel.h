@@ -28,8 +28,9 @@ struct channel_news {
 /* Makes the QP of `channel->id`, and posts its receives. The CQ's context is `context`. */
 bool channel_open(struct channel *channel, struct ibv_comp_channel *events, void *context);
 
-/* Destroys the id too, and may follow a failed open. */
+/* Destroys the id too, and may follow a failed open. The buffers stay for the next one. */
 void channel_close(struct channel *channel);
+void channel_release(struct channel *channel);
 
 struct channel_news channel_poll(struct channel *channel, struct rds_connection *connection);
 

@@ -12,6 +12,7 @@
 #define BUCKETS 1024
 #define BACK_OFF_MIN MILLISECOND
 #define BACK_OFF_MAX SECOND
+#define BUFFER_KEEPING_TIME SECOND
 
 static struct peer *buckets[BUCKETS];
 static struct list peers = LIST_INITIALIZER(peers);
@@ -112,12 +113,14 @@ static bool transmit(struct peer *peer)
 
 static void connect_when_due(struct peer *peer)
 {
-    if (peer->is_echo || !rds_connection_has_work(&peer->connection))
-        return;
-    if (clock_now() < peer->retry_at)
-        task_wake_at(&peer->task, peer->retry_at);
-    else
+    bool is_needed = !peer->is_echo && rds_connection_has_work(&peer->connection);
+    uint64_t due = peer->retry_at + (is_needed ? 0 : BUFFER_KEEPING_TIME);
+    if (clock_now() < due)
+        task_wake_at(&peer->task, due);
+    else if (is_needed)
         connector_connect(peer);
+    else
+        channel_release(&peer->channel);
 }
 
 static bool run(struct task *task)

@@ -2,6 +2,7 @@
 
 /* For the headers of small records, which the limit does not count. */
 #define SLACK (128U << 10)
+#define SLACK_MAX (1U << 20)
 
 static uint32_t offset_of(uint64_t position)
 {
@@ -27,6 +28,8 @@ void *rds_ring_reserve(struct rds_ring *ring, size_t size, uint32_t limit)
     uint32_t head = offset_of(load_acquire(&ring->consumed));
     if (tail < head)
         return tail + size < head ? record_at(ring, tail) : NULL;
+    if (tail - head > 2 * (uint64_t)limit + SLACK_MAX)
+        return NULL;
     if (tail + size < RDS_RING_SIZE && head <= size + limit + SLACK)
         return record_at(ring, tail);
     if (head <= size)

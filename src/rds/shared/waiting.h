@@ -33,6 +33,7 @@ void rds_lock(pthread_mutex_t *lock);
 int rds_lock_within(pthread_mutex_t *lock, uint64_t patience);
 
 /* Polling pays only while the CPU comes straight back after a yield. Where others keep it for a
- * whole time slice, a sleeper is woken much sooner, so this process then stops polling for a while. */
+ * whole time slice, a sleeper is woken much sooner, so this process then stops polling for a while.
+ */
 bool rds_polling_pays(uint64_t now);
 void rds_yield(void);

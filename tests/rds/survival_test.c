@@ -65,15 +65,35 @@ static void every_message_survives_hundreds_of_breaks(void)
     assert_true(counter("recv_drop_old_seq") > 0);
 }
 
-static void kill_owner(const char *text)
+static int connect_to_owner(const char *text)
 {
     struct fabric fabric;
     struct rds_endpoint endpoint;
-    struct ucred owner;
     struct name name = name_of(text, 0);
     assert_int_equal(fabric_init(&fabric, options_get()->fabric), 0);
     assert_true(rds_endpoint_from_sockaddr(&name, name.length, &endpoint));
-    int link = rds_owner_connect(&fabric, &endpoint.address);
+    return rds_owner_connect(&fabric, &endpoint.address);
+}
+
+static void an_address_that_comes_back_gets_nothing_twice(void)
+{
+    int steady = rds_open_at(HOME, 0);
+    struct name to = name_of("127.0.0.5", 4000);
+    int fd = rds_open_at("127.0.0.5", 4000);
+    int link = connect_to_owner("127.0.0.5");
+    send_bytes(steady, &to, 10, 1);
+    expect_bytes(fd, 10, 1);
+    close(fd);
+    assert_int_equal(poll(&(struct pollfd){link, POLLIN, 0}, 1, PATIENCE / MILLISECOND), 1);
+    fd = rds_open_at("127.0.0.5", 4000);
+    send_bytes(steady, &to, 10, 2);
+    expect_bytes(fd, 10, 2);
+}
+
+static void kill_owner(const char *text)
+{
+    struct ucred owner;
+    int link = connect_to_owner(text);
     assert_true(link >= 0);
     /* The peer of a link is whoever listened, which was the starter. The board's sender is not. */
     set_number(link, SOL_SOCKET, SO_PASSCRED, 1);
@@ -191,6 +211,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_bad_peer_loses_only_its_own_connection),
         DEVICE_TEST(every_message_survives_hundreds_of_breaks),
+        DEVICE_TEST(an_address_that_comes_back_gets_nothing_twice),
         DEVICE_TEST(a_peer_that_restarts_is_heard_again),
     };
     return run_device_tests(tests, argc, argv);

@@ -63,6 +63,7 @@ struct rds_session {
     bool map_is_due, awaits_map, ack_is_due, operation_has_begun;
     struct rds_sync sync_request, sync_reply;
     uint64_t ack; /* Not kept, since it could free the new messages of a peer that restarted. */
+    uint64_t ack_sent;
     uint32_t messages_since_ack_request;
     struct rds_message *assembling;
     uint32_t assembled;
@@ -111,6 +112,17 @@ void rds_cancel(struct rds_connection *connection, const void *origin, int desti
 unsigned rds_transmit(struct rds_connection *connection, uint8_t *buffers, struct rds_post *posts,
                       unsigned capacity);
 void rds_transmitted(struct rds_connection *connection, uint32_t slot);
+
+/* Whether the peer has yet to hear of a message that asked for no ack. */
+static inline bool rds_owes_ack(const struct rds_connection *connection)
+{
+    return connection->session.ack != connection->session.ack_sent;
+}
+
+static inline void rds_volunteer_ack(struct rds_connection *connection)
+{
+    connection->session.ack_is_due = true;
+}
 
 /* Gives, once, the message whose operation may begin when all frames so far are posted. No later
  * message leaves before rds_operation_ended. */

@@ -84,7 +84,7 @@ static struct rds_post write_frame(struct rds_session *session, uint8_t *buffers
 {
     struct rds_train *train = &session->train;
     uint8_t *frame = buffers + (size_t)slot * RDS_FRAME_SIZE;
-    train->header.ack = session->ack;
+    train->header.ack = session->ack_sent = session->ack;
     train->header.credit = rds_credits_grant(&session->credits);
     session->ack_is_due = false;
     rds_header_encode(&train->header, frame);

@@ -13,6 +13,7 @@
 #define BACK_OFF_MIN MILLISECOND
 #define BACK_OFF_MAX SECOND
 #define BUFFER_KEEPING_TIME SECOND
+#define ACK_DELAY (10 * MILLISECOND)
 
 static struct peer *buckets[BUCKETS];
 static struct list peers = LIST_INITIALIZER(peers);
@@ -93,6 +94,10 @@ void peer_drop(struct peer *peer)
     peer->state = PEER_DOWN;
     peer->stage = STAGE_NONE;
     peer->has_failed = false;
+    peer->ack_at = 0;
+    /* Answers to pings are no reason to call a peer for ever. */
+    if (peer->back_off == BACK_OFF_MAX)
+        rds_cancel(&peer->connection, NULL, RDS_ANY_PORT);
     peer->retry_at = clock_now() + (peer->back_off ? random_seed() % peer->back_off : 0);
     peer->back_off = min_u64(max_u64(2 * peer->back_off, BACK_OFF_MIN), BACK_OFF_MAX);
     task_wake(&peer->task);
@@ -123,6 +128,21 @@ static void connect_when_due(struct peer *peer)
         channel_release(&peer->channel);
 }
 
+/* Linux has no such timer, but it never forgets what it has received. We do when we exit, and a
+ * peer that still lacked the ack would give our successor the message again. */
+static void acknowledge_when_due(struct peer *peer)
+{
+    if (!rds_owes_ack(&peer->connection)) {
+        peer->ack_at = 0;
+    } else if (!peer->ack_at) {
+        peer->ack_at = clock_now() + ACK_DELAY;
+        task_wake_at(&peer->task, peer->ack_at);
+    } else if (clock_now() >= peer->ack_at) {
+        rds_volunteer_ack(&peer->connection);
+        transmit(peer);
+    }
+}
+
 static bool run(struct task *task)
 {
     struct peer *peer = container_of(task, struct peer, task);
@@ -134,6 +154,7 @@ static bool run(struct task *task)
     bool worked = transmit(peer);
     worked |= poll_channel(peer);
     worked |= !peer->has_failed && operations_advance(peer);
+    acknowledge_when_due(peer);
     if (peer->has_failed)
         peer_drop(peer);
     return worked;

@@ -31,6 +31,7 @@ struct peer {
     struct channel channel;
     struct rds_terms terms;
     uint64_t retry_at, back_off;
+    uint64_t ack_at; /* Zero while none is owed. */
     bool has_failed; /* The channel is to be dropped. */
 
     enum operation_stage stage;

@@ -22,6 +22,7 @@
 #include <pthread.h>
 
 uint32_t process_epoch;
+_Atomic uint32_t plain_epoch;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned users;
@@ -157,7 +158,7 @@ static void after_fork_in_child(void)
         multicast_forget_after_fork();
         peers_forget_after_fork();
         home_forget_after_fork();
-        process_epoch++;
+        store_relaxed(&plain_epoch, ++process_epoch);
         users = 0;
     }
     pthread_mutex_unlock(&lock);

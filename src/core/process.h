@@ -7,6 +7,10 @@
 /* Grows in a forked child, where the parent's objects are of no use. */
 extern uint32_t process_epoch;
 
+/* The same, or while --fault may fail a verb, one that no object has. So the data path looks for
+ * inherited objects and for faults in one comparison. Read with relaxed order. */
+extern _Atomic uint32_t plain_epoch;
+
 /* Returns 0 or an errno value. The last release undoes everything. */
 int process_acquire(void);
 void process_release(void);

@@ -67,11 +67,22 @@ static void tell_qp(struct qp *qp)
     spin_unlock(&qp->lock);
 }
 
+static void choose_plain_epoch(void)
+{
+    store_relaxed(&plain_epoch, fault_is_on(FAULTS_IN_VERBS) ? UINT32_MAX : process_epoch);
+}
+
+int object_refusal(const struct object *object, enum occasion verb)
+{
+    return object_is_inherited(object) ? EINVAL : fault_of_verb(verb);
+}
+
 /* By the time the program reads the event, its QPs show the effect. */
 static void take_news(enum fault_news latest, uint32_t qpn)
 {
     news = latest;
     only_qpn = qpn;
+    choose_plain_epoch();
     qp_table_visit(tell_qp);
     if (news == NEWS_OF_PORT_DOWN)
         port_events_tell(IBV_EVENT_PORT_ERR);
@@ -83,6 +94,7 @@ static void take_news(enum fault_news latest, uint32_t qpn)
 
 void qp_faults_start(void)
 {
+    choose_plain_epoch();
     faults_listen(LISTENER_DEVICE, take_news);
 }
 

@@ -14,6 +14,14 @@
 void qp_faults_start(void);
 void qp_faults_stop(void);
 
+COLD int object_refusal(const struct object *object, enum occasion verb);
+
+/* For a verb of the data path: EINVAL for an inherited object, an injected error, or 0. */
+static ALWAYS_INLINE int object_check(const struct object *object, enum occasion verb)
+{
+    return likely(object->epoch == load_relaxed(&plain_epoch)) ? 0 : object_refusal(object, verb);
+}
+
 /* The callers of the rest hold the QP's lock. */
 
 /* Has requests run inside their post, unless something needs to see them in the queue. */

@@ -1,5 +1,6 @@
 #include "verbs/builder.h"
 
+#include "core/qp_faults.h"
 #include "rules/request.h"
 #include "verbs/objects.h"
 
@@ -51,11 +52,11 @@ static int verbs_wr_complete(struct ibv_qp_ex *extended)
     struct qp *qp = qp_behind(extended);
     struct builder *builder = qp->builder;
     builder->current->next = NULL;
-    int error = object_is_inherited(&qp->object) ? EINVAL : builder->error;
+    int error = object_check(&qp->object, ON_POST_SEND);
+    if (!error)
+        error = builder->error;
     if (!error && qp->ibv.qp_type == IBV_QPT_UD)
         error = check_addresses(builder);
-    if (likely(!error && builder->head.next))
-        error = fault_of_verb(ON_POST_SEND);
     if (likely(!error && builder->head.next))
         error = qp_post_all(qp, builder->head.next, qp->sends.depth - builder->room);
     spin_unlock(&builder->lock);

@@ -1,6 +1,7 @@
 /* Completion queues and completion channels. */
 #include "core/channel.h"
 #include "core/events.h"
+#include "core/qp_faults.h"
 #include "core/qp_table.h"
 #include "verbs/objects.h"
 #include "wire/wire.h"
@@ -128,10 +129,9 @@ NONIC_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 
 int verbs_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
 {
-    if (is_faulted(ON_POLL_CQ))
-        return -errno;
-    if (unlikely(object_is_inherited(&cq->object)))
-        return -EINVAL;
+    int error = object_check(&cq->object, ON_POLL_CQ);
+    if (unlikely(error))
+        return -error;
     qp_table_poll_mail();
     if (unlikely(wire_is_in_use()))
         return wire_poll(cq, count, wcs, last_time);

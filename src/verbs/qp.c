@@ -1,4 +1,5 @@
 /* Using queue pairs. */
+#include "core/qp_faults.h"
 #include "core/qp_modify.h"
 #include "verbs/objects.h"
 #include "verbs/paths.h"
@@ -66,28 +67,22 @@ NONIC_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *ibv, enum ibv_wr_opco
 
 int verbs_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-    if (is_faulted(ON_POST_SEND)) {
-        *bad_wr = wr;
-        return errno;
-    }
     struct qp *qp = qp_of(ibv);
-    if (unlikely(object_is_inherited(&qp->object))) {
+    int error = object_check(&qp->object, ON_POST_SEND);
+    if (unlikely(error)) {
         *bad_wr = wr;
-        return with_errno(EINVAL);
+        return with_errno(error);
     }
     return with_errno(qp_post(qp, wr, bad_wr));
 }
 
 int verbs_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-    if (is_faulted(ON_POST_RECV)) {
-        *bad_wr = wr;
-        return errno;
-    }
     struct qp *qp = qp_of(ibv);
-    if (unlikely(object_is_inherited(&qp->object) || ibv->srq)) {
+    int error = object_check(&qp->object, ON_POST_RECV);
+    if (unlikely(error || ibv->srq)) {
         *bad_wr = wr;
-        return with_errno(ibv->srq ? because(EINVAL, "the QP uses an SRQ; post there") : EINVAL);
+        return with_errno(ibv->srq ? because(EINVAL, "the QP uses an SRQ; post there") : error);
     }
     return with_errno(receive_queue_post(&qp->own_receives, wr, bad_wr));
 }

@@ -1,5 +1,6 @@
 /* Shared receive queues, plain and XRC. */
 #include "core/events.h"
+#include "core/qp_faults.h"
 #include "core/qp_modify.h"
 #include "core/srq_resize.h"
 #include "local/local.h"
@@ -162,14 +163,11 @@ NONIC_EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attribu
 
 int verbs_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-    if (is_faulted(ON_POST_SRQ_RECV)) {
-        *bad_wr = wr;
-        return errno;
-    }
     struct srq *srq = srq_of(ibv);
-    if (unlikely(object_is_inherited(&srq->object))) {
+    int error = object_check(&srq->object, ON_POST_SRQ_RECV);
+    if (unlikely(error)) {
         *bad_wr = wr;
-        return EINVAL;
+        return with_errno(error);
     }
     return with_errno(receive_queue_post(&srq->queue, wr, bad_wr));
 }

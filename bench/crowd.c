@@ -236,8 +236,10 @@ static void take_part(bool is_sender, unsigned first, unsigned count)
         connect_qp(qps[i], &board->cards[!is_sender][i]);
     cap_open_sockets();
     meet(false);
-    /* A connection's first long request only starts the negotiation. */
+    /* A connection's first long request only starts the negotiation. They take turns. */
     for (unsigned i = first; is_sender != is_read && i < first + count; i++, board->total++) {
+        while (board->total < i)
+            usleep(1000);
         post(i, SIZE);
         await_completion(true);
     }

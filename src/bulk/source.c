@@ -2,9 +2,6 @@
  * memory. */
 #include "bulk/internal.h"
 
-/* After so many grants, the caller's other QPs get a turn. */
-#define GRANTS_PER_TURN 2U
-
 static bool is_sound(const struct bulk_qp *qp, const struct bulk_grant *grant)
 {
     return grant->length && packets_in(qp, grant->length) <= SEGMENT_MAX_PACKETS &&
@@ -93,11 +90,12 @@ static bool send_refusal(struct bulk_qp *qp, struct roce_output *output)
     return control_send(qp, output, &control);
 }
 
+/* One grant at a time, so that a short message of another QP never waits for more. */
 void source_transmit(struct bulk_qp *qp, enum stream stream, struct roce_output *output,
                      uint64_t now)
 {
     struct bulk_source *source = &qp->sources[stream];
-    for (unsigned served = 0; source->count && served < GRANTS_PER_TURN; served++) {
+    if (source->count) {
         if (!serve(qp, stream, &source->grants[source->first % BULK_MAX_GRANTS], output, now))
             return;
         source->first++;

@@ -15,8 +15,9 @@ struct channel {
     struct held write_end;
     struct list events;
     struct list ids;
-    unsigned waiters; /* Threads in a read of the pipe. */
-    pid_t reader;     /* The thread that last asked for an event, or zero. */
+    unsigned waiters;   /* Threads in a read of the pipe. */
+    pid_t reader;       /* The thread that last asked for an event, or zero. */
+    bool reader_blocks; /* It has slept in such a call, so it does not poll the descriptor. */
 };
 
 struct event {

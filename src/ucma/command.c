@@ -6,6 +6,7 @@
 #include "ucma/join.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct command {
@@ -89,12 +90,21 @@ static int create_id(struct command *command)
     return 0;
 }
 
+/* The channel is closed next, and a thread that asks for an event after that gets an error. */
+static bool reader_is_on_its_way(const struct channel *channel)
+{
+    bool is_last_id = channel->ids.next->next == &channel->ids;
+    return is_last_id && channel->reader_blocks && !channel->waiters &&
+           syscall(SYS_tgkill, getpid(), channel->reader, 0) == 0;
+}
+
 /* A thread that has seen the channel readable would block for good if the event went away before it
  * asked. Programs such as rping get by on an adapter, whose slow teardown lets that thread win. */
 static int destroy_id(struct command *command)
 {
     pid_t reader = command->channel->reader;
-    if (!list_is_empty(&command->id->events) && reader && reader != gettid())
+    if (reader && reader != gettid() &&
+        (!list_is_empty(&command->id->events) || reader_is_on_its_way(command->channel)))
         return COMMAND_MUST_YIELD;
     command->out.number = command->id->events_reported;
     destroy(command->id);

@@ -220,6 +220,7 @@ static int attempt(struct caller *caller, const void *buffer, size_t size)
     }
     if (error == COMMAND_MUST_WAIT) {
         channel->waiters++;
+        channel->reader_blocks = true;
         caller->is_waiting = true;
     } else if (error == COMMAND_MUST_YIELD) {
         limit_yielding(caller, channel);

@@ -35,12 +35,14 @@ static ALWAYS_INLINE bool express_fits(const struct target *target, const struct
     return wr->num_sge == 1 && wr->sg_list->length - 1 < target->agreed_packet;
 }
 
-static ALWAYS_INLINE void express_count(struct qp *qp, struct target *target, uint32_t count)
+static ALWAYS_INLINE void express_count(struct qp *qp, struct target *target, uint32_t count,
+                                        uint64_t bytes)
 {
     send_queue_count(&qp->sends, count);
     qp->sends.finished += count;
     target->psn += count;
     qp->shown->counters.local_requests += count;
+    qp->shown->counters.local_bytes_sent += bytes;
 }
 
 /* Each returns the first request that it left. `*evicted` is set if that one may have landed. */
@@ -60,6 +62,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct ta
 
     struct source_region source = {0};
     uint32_t uncounted = 0;
+    uint64_t uncounted_bytes = 0;
     for (uint32_t room = send_queue_room(&qp->sends); wr && room; wr = wr->next, room--) {
         if (wr->opcode != IBV_WR_RDMA_WRITE || wr->wr.rdma.rkey != key || !express_fits(target, wr))
             break;
@@ -74,15 +77,15 @@ static ALWAYS_INLINE struct ibv_send_wr *express_writes(struct qp *qp, struct ta
             break;
         }
         uncounted++;
-        qp->shown->counters.local_bytes_sent += length;
+        uncounted_bytes += length;
         if (qp_signals(qp, wr)) {
-            express_count(qp, target, uncounted);
-            uncounted = 0;
+            express_count(qp, target, uncounted, uncounted_bytes);
+            uncounted_bytes = uncounted = 0;
             target_tell_news(target);
             qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);
         }
     }
-    express_count(qp, target, uncounted);
+    express_count(qp, target, uncounted, uncounted_bytes);
     return wr;
 }
 
@@ -128,8 +131,7 @@ static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct tar
             break;
         }
         __builtin_prefetch(ring_receive(&target->ring, position + 1));
-        express_count(qp, target, 1);
-        qp->shown->counters.local_bytes_sent += length;
+        express_count(qp, target, 1, length);
         if (qp_signals(qp, wr)) {
             target_tell_news(target);
             qp_report_request(qp, wr, IBV_WC_SUCCESS, length, CAUSE_NONE);

@@ -1,16 +1,18 @@
 include_guard(GLOBAL)
 
-# nonic_device_tests([WIRE] [VARIANTS setting...] [THREADS name...] [LIBRARIES library...] [TIMEOUT seconds])
+# nonic_device_tests([WIRE] [VARIANTS setting...] [THREADS name...] [ONCE name...]
+#                    [LIBRARIES library...] [TIMEOUT seconds])
 #
 # Each *_test.c of the current folder is a program that uses the system's libibverbs. It runs under
 # `nonic run` once per variant, as the test FOLDER/NAME/VARIANT, in a fabric of its own. The
-# programs listed after THREADS (without ".c") get the label `threads` too. WIRE adds the variant
+# programs listed after THREADS (without ".c") get the label `threads` too, and those after ONCE only
+# the first variant. WIRE adds the variant
 # in which all traffic is RoCEv2 packets.
 function(nonic_device_tests)
   # A variant is a setting of `nonic run`, and is named after its value.
   set(variants NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay)
 
-  cmake_parse_arguments(ARG "WIRE" "TIMEOUT" "THREADS;LIBRARIES;VARIANTS" ${ARGN})
+  cmake_parse_arguments(ARG "WIRE" "TIMEOUT" "THREADS;ONCE;LIBRARIES;VARIANTS" ${ARGN})
   if(ARG_VARIANTS)
     set(variants ${ARG_VARIANTS})
   endif()
@@ -42,6 +44,9 @@ function(nonic_device_tests)
                                     $<TARGET_FILE:${suite}_${name}>)
       set_tests_properties(${test} PROPERTIES ENVIRONMENT "${setting};${sanitizers}"
                            LABELS "${labels}" TIMEOUT ${ARG_TIMEOUT} SKIP_RETURN_CODE 77)
+      if(name IN_LIST ARG_ONCE)
+        break()
+      endif()
     endforeach()
   endforeach()
 endfunction()

@@ -8,6 +8,7 @@
 /* Spinning saves both sides the system calls that make the descriptor readable, and a wake-up. */
 #define SPIN_TIME (50 * MICROSECOND)
 #define SPIN_TIME_WITHOUT_YIELDING (3 * MICROSECOND)
+#define VAIN_SPINS_MAX 8
 
 #define NOTHING (-EAGAIN)
 
@@ -134,19 +135,31 @@ static ssize_t take(struct receiving *receiving, bool is_stale)
     return result;
 }
 
-/* The flag is a time, so that it lapses if we die. */
-static void spin(struct rds_inbox *inbox, uint64_t start)
+/* The flag is a time, so that it lapses if we die. Where a yield would lose a time slice, a spin
+ * without yields still pays if the sender has another CPU. After one that did not, we skip some. */
+static void spin(struct rds_socket *socket, uint64_t start)
 {
+    struct rds_inbox *inbox = &socket->file->inbox;
+    bool yields = rds_polling_pays(start);
+    uint32_t to_skip = load_relaxed(&socket->spins_to_skip);
+    if (!yields && to_skip) {
+        store_relaxed(&socket->spins_to_skip, to_skip - 1);
+        return;
+    }
     store_relaxed(&inbox->watched_until, start + SPIN_TIME);
-    for (uint64_t now = start; now - start < SPIN_TIME && !rds_inbox_has_news(inbox);
-         now = clock_now()) {
-        if (now - start < SPIN_TIME_WITHOUT_YIELDING)
-            cpu_relax();
-        else if (rds_polling_pays(now))
+    for (uint64_t now = start; now - start < SPIN_TIME; now = clock_now()) {
+        if (rds_inbox_has_news(inbox)) {
+            store_relaxed(&socket->vain_spins, 0);
+            return;
+        }
+        if (yields && now - start >= SPIN_TIME_WITHOUT_YIELDING)
             rds_yield();
         else
-            return;
+            cpu_relax();
     }
+    uint32_t vain = (uint32_t)min_u64(load_relaxed(&socket->vain_spins) + 1, VAIN_SPINS_MAX);
+    store_relaxed(&socket->vain_spins, vain);
+    store_relaxed(&socket->spins_to_skip, (1U << vain) / 4);
 }
 
 /* Sleeping on the descriptor gives signals, SA_RESTART and SO_RCVTIMEO their usual meaning. */
@@ -164,7 +177,7 @@ static ssize_t take_when_ready(struct receiving *receiving)
     atomic_bool *waits_are_long = &receiving->socket->waits_are_long;
     uint64_t start = clock_now();
     if (!load_relaxed(waits_are_long))
-        spin(receiving->inbox, start);
+        spin(receiving->socket, start);
     ssize_t result = take(receiving, false);
     while (result == NOTHING) {
         int error = sleep_until_readable(receiving);

@@ -20,6 +20,7 @@ struct rds_socket {
     struct rds_socket_file *file;
     struct held far_end;
     atomic_bool waits_are_long; /* So spinning would be in vain. */
+    _Atomic uint32_t vain_spins, spins_to_skip;
 
     pthread_mutex_t lock; /* For the rest, and held during a request. */
     struct held file_fd;  /* Until the socket is bound. */

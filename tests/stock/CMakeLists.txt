@@ -14,7 +14,7 @@ function(stock_test group program)
     string(REPLACE "NONIC_MEMORY=" "" way ${way})
     string(REPLACE "NONIC_CHECK=on" "check" way ${way})
     if(name STREQUAL "rdma_xserver-c_x" AND way MATCHES "net")
-      continue() # XRC has only the local path.
+      continue() # The connection manager carries XRC only within one host.
     endif()
     set(restriction CONFIGURATIONS slow)
     if(way STREQUAL mapped OR (group STREQUAL stock AND way MATCHES "cross|relay") OR

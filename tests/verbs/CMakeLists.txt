@@ -1,5 +1,13 @@
 include(../support/DeviceTests.cmake)
-nonic_device_tests(WIRE LIBRARIES test_process THREADS threads_test builder_test resize_test window_test)
+# TSan cannot see an order that runs through another process. So it suits only tests in which no
+# program touches bytes that its device thread has read or written for a peer.
+nonic_device_tests(WIRE LIBRARIES test_process THREADS threads_test resize_test)
+
+string(MD5 fabric "${PROJECT_BINARY_DIR}/verbs/builder_test/threads")
+add_test(NAME verbs/builder_test/threads
+         COMMAND ${PROJECT_BINARY_DIR}/nonic run --fabric test-${fabric} --
+                 $<TARGET_FILE:verbs_builder_test> the_lists_of_threads*)
+set_tests_properties(verbs/builder_test/threads PROPERTIES LABELS threads TIMEOUT 120)
 
 # A program built with headers newer than ours, which have FLUSH and ATOMIC WRITE.
 if(NONIC_CONDA_PREFIX)

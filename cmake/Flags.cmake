@@ -21,6 +21,6 @@ if(NONIC_WERROR)
 endif()
 if(NONIC_SANITIZE)
   add_compile_options(-fsanitize=${NONIC_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+                      -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${NONIC_SANITIZE})
 endif()

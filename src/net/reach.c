@@ -54,7 +54,8 @@ bool reach_check(const struct in6_addr *source, const struct in6_addr *destinati
         return refuse(destination, "it is not the address of one host");
     if (IN6_IS_ADDR_V4MAPPED(source) != IN6_IS_ADDR_V4MAPPED(destination))
         return refuse(destination, "the source GID is of the other IP version");
-    return !address_is_loopback(source) || refuse(destination, "the source GID is a loopback address");
+    return !address_is_loopback(source) ||
+           refuse(destination, "the source GID is a loopback address");
 }
 
 bool reach_choose_source(const struct in6_addr *destination, struct in6_addr *source)

@@ -120,7 +120,13 @@ static void *poll_and_take_two(void *argument)
     assert_true(is_readable(channel->fd, PATIENCE));
     pthread_barrier_wait(&steps);
     clock_sleep(SILENCE);
-    return take_event(channel);
+    struct rdma_cm_event *event;
+    assert_return_code(rdma_get_cm_event(channel, &event), errno);
+    /* librdmacm goes on to query the id, and changes the event if that has gone by then. */
+    assert_in_range(event->event, RDMA_CM_EVENT_ADDR_RESOLVED, RDMA_CM_EVENT_ADDR_ERROR);
+    struct rdma_cm_id *id = event->id;
+    assert_return_code(rdma_ack_cm_event(event), errno);
+    return id;
 }
 
 static void destroying_an_id_lets_another_thread_read_its_events_first(void)

@@ -24,6 +24,8 @@ function(nonic_device_tests)
   endif()
   # The preloaded library comes before the sanitizer's runtime, which is harmless.
   set(sanitizers ASAN_OPTIONS=verify_asan_link_order=0)
+  # Each case is a process, and TSan would sleep for a second at each exit.
+  list(APPEND sanitizers TSAN_OPTIONS=atexit_sleep_ms=0)
 
   get_filename_component(suite ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB sources CONFIGURE_DEPENDS *_test.c)

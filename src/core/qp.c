@@ -515,6 +515,9 @@ void qp_release(struct qp *qp)
 {
     qp_table_hide(qp);
     spin_lock(&qp->lock);
+    /* What --check held back would have left an adapter by now. */
+    if (checking && qp->state == IBV_QPS_RTS)
+        qp_attend(qp);
     start_over(qp, 0);
     spin_unlock(&qp->lock);
     service_cancel(&qp->timer);

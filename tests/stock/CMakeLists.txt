@@ -18,7 +18,7 @@ function(stock_test group program)
     endif()
     set(restriction CONFIGURATIONS slow)
     if(way STREQUAL mapped OR (group STREQUAL stock AND way MATCHES "cross|relay") OR
-       (group STREQUAL stock AND NOT ARGN AND NOT name STREQUAL mckey))
+       (group STREQUAL stock AND NOT ARGN AND NOT "${name}/${way}" MATCHES "^mckey/net"))
       set(restriction)
     endif()
     add_test(NAME ${group}/${name}/${way} ${restriction}

@@ -140,7 +140,7 @@ static void read_status(pid_t pid, char line[LINE_SIZE])
 }
 
 /* Until the agent runs, its socket bears the name of the program that is starting it. */
-static pid_t find_agent(void)
+pid_t find_agent(void)
 {
     struct socket_name name;
     int fd = find_socket("agent/", &name) ? connect_to(&name) : -1;

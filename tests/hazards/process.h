@@ -37,6 +37,8 @@ void enter_new_fabric(void *unused);
 bool find_socket(const char *kind, struct socket_name *name);
 /* A blocking socket, or -1 if nobody listens. */
 int connect_to(const struct socket_name *name);
+/* 0 if the fabric has no agent just now. */
+pid_t find_agent(void);
 /* Waits until the fabric has an agent. */
 pid_t agent_pid(void);
 /* SIGKILL. Returns once the agent is dead. */

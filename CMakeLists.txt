@@ -13,9 +13,7 @@ set(NONIC_LIBRARY_DIR lib/nonic)
 find_package(Threads REQUIRED)
 add_subdirectory(src)
 add_subdirectory(bench)
-
-install(TARGETS nonic DESTINATION bin)
-install(TARGETS nonic_library nonic-agent DESTINATION ${NONIC_LIBRARY_DIR})
+include(cmake/Install.cmake)
 
 option(NONIC_TESTS "Build the tests" OFF)
 if(NONIC_TESTS)

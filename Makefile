@@ -8,17 +8,24 @@
 #   make interop   against Linux's Soft-RoCE in an emulated guest; needs root or sudo
 #   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
 #   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
+#   make test-ports    a fresh clone, clang, and aarch64 under qemu-user; PORTS picks among them
+#   make test-bare     the targets in BARE, in a new minimal Debian; needs root or sudo
+#   make test-recipes  the recipes for CI, as far as they run without a container engine
 #   make bench     nonic beside UCX; BENCH holds options for scripts/bench
 #   make lint      format, static analysis and the direction of includes
 #   make format    reformat the C sources
 #   make install   into PREFIX, or DESTDIR/PREFIX
+#   make package   build/nonic_VERSION_ARCH.deb
 #   make clean
 
 BUILD ?= build
 PREFIX ?= /usr/local
+PORTS ?= clone clang aarch64
+BARE ?= demo package test
 export CMAKE_GENERATOR ?= Ninja
 
 .PHONY: all demo test stock compat interop test-fio soak bench lint format install clean
+.PHONY: package test-ports test-bare test-recipes
 .NOTPARALLEL:
 
 all:
@@ -61,6 +68,18 @@ test-fio:
 	@cmake --build "$(BUILD)" --target nonic tools_sync_filter
 	@cd "$(BUILD)" && ctest --build-config fio --label-regex '^librpma$$' --output-on-failure
 
+test-ports:
+	@scripts/install-packages build demo test $(PORTS)
+	@tests/ports/run "$(BUILD)" $(PORTS)
+
+test-bare:
+	@scripts/install-packages bare
+	@$$([ $$(id -u) = 0 ] || echo sudo) env RELEASE="$(RELEASE)" tests/ports/bare $(BARE)
+
+test-recipes:
+	@scripts/install-packages recipes
+	@tests/install/recipes
+
 bench: all
 	@scripts/install-packages demo bench
 	@prefix=$$(scripts/conda-prefix) && NONIC_CONDA_PREFIX=$$prefix scripts/bench -b "$(BUILD)" $(BENCH)
@@ -75,6 +94,10 @@ format:
 
 install: all
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+package: all
+	@scripts/install-packages package
+	@packaging/deb "$(BUILD)"
 
 clean:
 	rm -rf "$(BUILD)"

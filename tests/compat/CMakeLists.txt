@@ -1,5 +1,5 @@
-# A sanitizer's runtime cannot be preloaded into the system's programs.
-if(NONIC_SANITIZE)
+# Neither a sanitizer's runtime nor a foreign library can be preloaded into the system's programs.
+if(NONIC_SANITIZE OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 

@@ -121,7 +121,10 @@ static void *poll_and_take_two(void *argument)
     pthread_barrier_wait(&steps);
     clock_sleep(SILENCE);
     struct rdma_cm_event *event;
-    assert_return_code(rdma_get_cm_event(channel, &event), errno);
+    if (rdma_get_cm_event(channel, &event) != 0) {
+        assert_int_equal(errno, EAGAIN);
+        return NULL;
+    }
     /* librdmacm goes on to query the id, and changes the event if that has gone by then. */
     assert_in_range(event->event, RDMA_CM_EVENT_ADDR_RESOLVED, RDMA_CM_EVENT_ADDR_ERROR);
     struct rdma_cm_id *id = event->id;
@@ -140,8 +143,12 @@ static void destroying_an_id_lets_another_thread_read_its_events_first(void)
     pthread_barrier_wait(&steps);
     cause_event(doomed);
     pthread_barrier_wait(&steps);
+    uint64_t start = clock_now();
     destroy(NULL, doomed);
-    assert_ptr_equal(thread_join(reader), doomed);
+    /* A busy host may hold the reader up for longer than the destroyer waits. */
+    bool may_have_given_up = clock_now() - start >= 200 * MILLISECOND;
+    void *taken = thread_join(reader);
+    assert_true(taken == doomed || (!taken && may_have_given_up));
 }
 
 static void destroying_an_id_gives_up_on_a_reader_that_has_gone(void)

@@ -18,7 +18,6 @@ static void start_writing(struct endpoint ends[2], struct peer *writer, struct p
 {
     ends[0] = endpoint_open(writer, .buffer_size = SIZE);
     ends[1] = endpoint_open(target, .buffer_size = SIZE);
-    ends[1].attr.timeout = 12;
     connect_pair(&ends[0], &ends[1]);
     store_word(&ends[0].buffer, 0, 1);
     peer_begin(writer, write_until_killed, ends, 2 * sizeof *ends);
@@ -46,10 +45,11 @@ static void the_survivor_gets_an_error_and_keeps_nothing(void)
     size_t descriptors = count_descriptors();
     struct endpoint ends[2];
     start_writing(ends, peer, NULL);
-    const struct endpoint *ours = &ends[1];
+    struct endpoint *ours = &ends[1];
     post_write(ours, 1, sge_at(&ours->buffer, PAGE, 8), remote_at(&ends[0].buffer, PAGE));
     expect_send(ours, 1, IBV_WC_SUCCESS);
     post_receive(ours, 2, NO_SGE);
+    lose_patience(ours, 12, 7);
 
     peer_kill(peer);
     descriptors--; /* The test has closed its own socket to the peer. */

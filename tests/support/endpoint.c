@@ -190,6 +190,16 @@ void(reconnect_pair)(struct endpoint *a, struct endpoint *b)
     (connect_pair)(a, b);
 }
 
+void(lose_patience)(struct endpoint *endpoint, uint8_t timeout, uint8_t retries)
+{
+    endpoint->attr.timeout = timeout;
+    endpoint->attr.retry_cnt = retries;
+    (move_to)(endpoint, IBV_QPS_SQD);
+    assert_int_equal(
+        try_modify(endpoint, IBV_QPS_SQD, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT), 0);
+    assert_int_equal(try_modify(endpoint, IBV_QPS_RTS, IBV_QP_STATE), 0);
+}
+
 void open_pair(struct endpoint *a, struct endpoint *b, struct peer *peer, enum ibv_qp_type type)
 {
     *a = endpoint_open(NULL, .type = type);

@@ -74,6 +74,11 @@ void connect_pair(struct endpoint *a, struct endpoint *b);
 void reconnect_pair(struct endpoint *a, struct endpoint *b);
 #define reconnect_pair(...) HERE(reconnect_pair(__VA_ARGS__))
 
+/* Gives an idle RC QP in RTS a short time-out. A test does that only when it needs no more answers,
+ * since a busy host may hold up a living peer for longer. */
+void lose_patience(struct endpoint *endpoint, uint8_t timeout, uint8_t retries);
+#define lose_patience(...) HERE(lose_patience(__VA_ARGS__))
+
 /* Default endpoints, `a` in this process and `b` in the peer. */
 void open_pair(struct endpoint *a, struct endpoint *b, struct peer *peer, enum ibv_qp_type type);
 void open_connected(struct endpoint *a, struct endpoint *b, struct peer *peer,

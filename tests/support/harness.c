@@ -94,11 +94,18 @@ void skip_test(const char *reason)
 
 void relax(uint64_t start)
 {
-    /* A yield is quickest, but only a sleep is sure to let a less favoured thread run. */
-    if (clock_now() - start < 200 * MICROSECOND)
-        sched_yield();
-    else
+    /* A yield is quickest, but only a sleep is sure to let a less favoured thread run. On a busy
+     * host a yield also gives a whole time slice to each stranger, while a sleeper goes first. */
+    static _Thread_local uint64_t yielding_resumes_at;
+    uint64_t now = clock_now();
+    if (now - start >= 200 * MICROSECOND || now < yielding_resumes_at) {
         clock_sleep(50 * MICROSECOND);
+        return;
+    }
+    sched_yield();
+    uint64_t taken = clock_now() - now;
+    if (taken > MILLISECOND)
+        yielding_resumes_at = now + 20 * taken;
 }
 
 void keep_waiting(uint64_t start, const char *condition, const char *file, int line)

@@ -195,6 +195,14 @@ void(expect_silence)(const struct endpoint *endpoint)
                   wc.qp_num, ibv_wc_status_str(wc.status));
 }
 
+void(await_earlier_packets)(struct peer *sender, struct peer *receiver)
+{
+    struct endpoint from = endpoint_open(sender, .buffer_size = 8);
+    struct endpoint to = endpoint_open(receiver, .buffer_size = 8);
+    (connect_pair)(&from, &to);
+    expect_outcome(&from, IBV_WC_SUCCESS, (struct request){.opcode = IBV_WR_RDMA_WRITE});
+}
+
 void(expect_working)(const struct endpoint *from, const struct endpoint *to)
 {
     static _Atomic uint64_t next_id = UINT64_C(1) << 40;

@@ -118,6 +118,11 @@ void expect_outcome(const struct endpoint *endpoint, enum ibv_wc_status status,
 void expect_silence(const struct endpoint *endpoint);
 #define expect_silence(...) HERE(expect_silence(__VA_ARGS__))
 
+/* Returns once the receiving process has dealt with all packets that this host has sent to it. Only
+ * then is it certain that an unreliable message has been dropped. */
+void await_earlier_packets(struct peer *sender, struct peer *receiver);
+#define await_earlier_packets(...) HERE(await_earlier_packets(__VA_ARGS__))
+
 /* A message gets from one idle endpoint to the other. It uses the ends of their buffers. */
 void expect_working(const struct endpoint *from, const struct endpoint *to);
 #define expect_working(...) HERE(expect_working(__VA_ARGS__))

@@ -103,6 +103,14 @@ static void increment_both_ways(void *argument)
     }
 }
 
+/* Counts its increments in `mine`, and returns how many the others have made. */
+static uint64_t increment_here(uint64_t *word, uint64_t *mine)
+{
+    for (int i = 0; i < 100; i++, ++*mine)
+        __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+    return __atomic_load_n(word, __ATOMIC_RELAXED) - *mine;
+}
+
 /* Atomics are CPU instructions, so the owner's own count too. */
 static void contend_for(struct peer *peers[2], const struct buffer *region)
 {
@@ -119,11 +127,9 @@ static void contend_for(struct peer *peers[2], const struct buffer *region)
 
     const uint64_t remote_total = 2 * 2 * INCREMENTS;
     uint64_t mine = 0;
-    for (uint64_t start = clock_now();
-         __atomic_load_n(word, __ATOMIC_RELAXED) - mine < remote_total; relax(start)) {
-        assert_true(clock_now() - start < PATIENCE);
-        for (int i = 0; i < 100; i++, mine++)
-            __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+    for (uint64_t theirs = 0; theirs < remote_total;) {
+        uint64_t before = theirs;
+        WAIT_UNTIL((theirs = increment_here(word, &mine)) != before);
     }
     for (size_t i = 0; i < 2; i++)
         peer_finish(peers[i], &contenders[i], sizeof contenders[i]);

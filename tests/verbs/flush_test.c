@@ -130,11 +130,9 @@ static void atomic_writes_are_whole_and_in_order(struct peer *peer)
     struct job job = {a, remote_at(&b.buffer, 0), .word = UINT64_C(0x0001000100010001),
                       .count = 3000};
     peer_begin(peer, write_words_here, &job, sizeof job);
-    uint64_t last = 0;
-    for (uint64_t start = clock_now(); last != job.word * job.count; relax(start)) {
-        uint64_t word = __atomic_load_n((uint64_t *)b.buffer.bytes, __ATOMIC_RELAXED);
-        assert_true(word % job.word == 0 && word >= last && clock_now() - start < PATIENCE);
-        last = word;
+    for (uint64_t last = 0, word; last != job.word * job.count; last = word) {
+        WAIT_UNTIL((word = __atomic_load_n((uint64_t *)b.buffer.bytes, __ATOMIC_RELAXED)) != last);
+        assert_true(word % job.word == 0 && word > last);
     }
     peer_finish(peer, &job, sizeof job);
 }

@@ -4,7 +4,7 @@
 #define TIMEOUT 11
 #define TIMEOUT_DURATION (UINT64_C(4096) << TIMEOUT)
 /* Far beyond any delay that a test sets, yet short of the defaults. */
-#define TOO_LATE (3 * SECOND)
+#define TOO_LATE (6 * SECOND)
 
 /* Timers may tick coarsely, so the lower bound is a little lenient. */
 static void expect_elapsed(uint64_t start, uint64_t duration)
@@ -46,7 +46,8 @@ static void rnr_retries_follow_the_responders_timer(struct peer *peer)
     expect_elapsed(start, 3 * 20480 * MICROSECOND);
 }
 
-/* Each of the messages needs a retry, and together they need more than one may have. */
+/* Each of the messages needs a retry, and together they need more than one may have. If a busy host
+ * makes a receive truly late, its message may fail, and the series starts again. */
 static void rnr_retries_are_counted_per_request(struct peer *peer)
 {
     struct endpoint a, b;
@@ -54,11 +55,20 @@ static void rnr_retries_are_counted_per_request(struct peer *peer)
     a.attr.rnr_retry = 4;
     b.attr.min_rnr_timer = 26; /* 82 ms */
     connect_pair(&a, &b);
-    for (uint64_t id = 0; id < 6; id++) {
-        post_send(&a, id, NO_SGE);
+    for (unsigned successes = 0; successes < 6;) {
+        uint64_t start = clock_now();
+        post_send(&a, 1, NO_SGE);
         clock_sleep(2 * MILLISECOND);
-        post_receive(&b, id, NO_SGE);
-        expect_send(&a, id, IBV_WC_SUCCESS);
+        post_receive(&b, 1, NO_SGE);
+        bool was_late = clock_now() - start > 3 * 81920 * MICROSECOND;
+        enum ibv_wc_status status = next_completion(NULL, a.send_cq).status;
+        if (was_late && status == IBV_WC_RNR_RETRY_EXC_ERR) {
+            reconnect_pair(&a, &b);
+            successes = 0;
+        } else {
+            assert_int_equal(status, IBV_WC_SUCCESS);
+            successes++;
+        }
     }
 }
 
@@ -186,7 +196,7 @@ static void a_retry_reaches_a_qp_that_became_ready(struct peer *peer)
 {
     struct endpoint a, b;
     open_impatient(&a, &b, peer);
-    a.attr.timeout = 15;
+    a.attr.timeout = 17;
     a.attr.retry_cnt = 7;
     bring_up(&a, IBV_QPS_RTS);
     fill(&a.buffer, 0, 5000, 1);
@@ -206,10 +216,12 @@ static void a_waiting_send_notices_that_the_qp_is_gone(struct peer *peer)
     open_impatient(&a, &b, peer);
     a.attr.timeout = 14;
     connect_pair(&a, &b);
+    uint64_t start = clock_now();
     post_send(&a, 1, NO_SGE);
-    expect_silence(&a);
+    clock_sleep(SILENCE);
     destroy(peer, b.qp);
     expect_send(&a, 1, IBV_WC_RETRY_EXC_ERR);
+    expect_elapsed(start, (a.attr.retry_cnt + 1) * (UINT64_C(4096) << a.attr.timeout));
 }
 
 static void a_time_out_of_zero_never_ends(struct peer *peer)

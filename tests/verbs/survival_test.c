@@ -16,11 +16,9 @@ static void *kill_soon(void *peer)
 }
 
 /* Gives up after about a quarter of a second. */
-static void connect_impatiently(struct endpoint *a, struct endpoint *b)
+static void become_impatient(struct endpoint *endpoint)
 {
-    a->attr.timeout = 14;
-    a->attr.retry_cnt = 3;
-    connect_pair(a, b);
+    lose_patience(endpoint, 14, 3);
 }
 
 static bool any_goes_on(struct stream *streams, size_t count)
@@ -38,7 +36,7 @@ static void requests_to_a_killed_peer_time_out(struct peer *peer)
     FOR_EACH_OPCODE(opcode) {
         struct endpoint a = endpoint_open(NULL, .buffer_size = LOAD_SIZE);
         struct endpoint b = endpoint_open(peer, .buffer_size = LOAD_SIZE);
-        connect_impatiently(&a, &b);
+        connect_pair(&a, &b);
         post_receive(&a, 1, NO_SGE);
         for (uint64_t id = 0; id < DEFAULT_DEPTH; id++)
             post_receive(&b, id, sge_at(&b.buffer, 0, LOAD_SIZE));
@@ -46,8 +44,10 @@ static void requests_to_a_killed_peer_time_out(struct peer *peer)
             a, .request = {.opcode = opcode,
                            .local = sge_at(&a.buffer, 0, is_atomic(opcode) ? 8 : LOAD_SIZE),
                            .remote = remote_at(&b.buffer, 0)}};
-        stream_advance(&streams[opcode], 1);
+        expect_outcome(&a, IBV_WC_SUCCESS, streams[opcode].request);
+        become_impatient(&streams[opcode].from);
     }
+    any_goes_on(streams, LENGTH_OF(streams));
     pthread_t killer = thread_start(kill_soon, peer);
     WAIT_UNTIL(!any_goes_on(streams, LENGTH_OF(streams)));
     thread_join(killer);
@@ -58,6 +58,7 @@ static void requests_to_a_killed_peer_time_out(struct peer *peer)
         expect_receive(&streams[opcode].from, 1, IBV_WC_WR_FLUSH_ERR);
     }
     struct endpoint successor = endpoint_open(bystander, .type = IBV_QPT_RC);
+    streams[0].from.attr.timeout = successor.attr.timeout;
     reconnect_pair(&streams[0].from, &successor);
     expect_working(&streams[0].from, &successor);
 }
@@ -65,12 +66,12 @@ static void requests_to_a_killed_peer_time_out(struct peer *peer)
 static void no_request_succeeds_once_the_peer_is_dead(struct peer *peer)
 {
     struct endpoint a, b, c, d;
-    open_pair(&a, &b, peer, IBV_QPT_RC);
-    connect_impatiently(&a, &b);
+    open_connected(&a, &b, peer, IBV_QPT_RC);
     open_connected(&c, &d, peer, IBV_QPT_UD);
     expect_working(&a, &b);
     expect_working(&c, &d);
     post_receive(&a, 1, NO_SGE);
+    become_impatient(&a);
     peer_kill(peer);
 
     /* An idle QP learns nothing. */
@@ -100,9 +101,9 @@ static void leave_a_child_behind(void *argument)
 static void a_child_does_not_keep_its_dead_parent_answering(struct peer *peer)
 {
     struct endpoint a, b;
-    open_pair(&a, &b, peer, IBV_QPT_RC);
-    connect_impatiently(&a, &b);
+    open_connected(&a, &b, peer, IBV_QPT_RC);
     expect_working(&a, &b);
+    become_impatient(&a);
     peer_call(peer, leave_a_child_behind, NULL, 0);
     peer_kill(peer);
     clock_sleep(SILENCE);
@@ -291,6 +292,7 @@ static void a_stopped_sender_of_datagrams_holds_up_nobody(struct peer *peer)
         for (int i = 0; i <= round; i++)
             serve_datagram(&server, next_completion(NULL, server.recv_cq));
         peer_pause(peer);
+        await_earlier_packets(other, NULL);
         for (struct ibv_wc wc; poll_for(NULL, server.recv_cq, 2 * MILLISECOND, &wc);)
             serve_datagram(&server, wc);
         post_send(&bystander, 1, sge_at(&bystander.buffer, 0, 900));

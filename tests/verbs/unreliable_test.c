@@ -11,6 +11,7 @@ static void a_message_without_a_receive_is_dropped(struct peer *peer)
         for (int round = 0; round < 2; round++) {
             post_send(&a, 1, sge_at(&a.buffer, 0, 500));
             expect_send(&a, 1, IBV_WC_SUCCESS);
+            await_earlier_packets(NULL, peer);
             expect_silence(&b);
             expect_working(&a, &b);
         }
@@ -24,6 +25,7 @@ static void an_immediate_without_a_receive_is_dropped(struct peer *peer)
     post(&a, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .id = 1, .local = sge_at(&a.buffer, 0, 500),
          .remote = remote_at(&b.buffer, 0));
     expect_send(&a, 1, IBV_WC_SUCCESS);
+    await_earlier_packets(NULL, peer);
     expect_silence(&b);
     expect_working(&a, &b);
 }

@@ -6,11 +6,15 @@
 
 #include <sched.h>
 
-/* Having stepped back, the service thread looks this often whether the program still polls. */
+/* Having stepped back, the service thread looks this often whether the program still polls. Each
+ * look interrupts the poller, so they grow rarer while it keeps on. */
 #define CHECK_INTERVAL (500 * MICROSECOND)
+#define LONGEST_CHECK_INTERVAL (2 * MILLISECOND)
 #define ABSENCE (60 * MICROSECOND)
 /* It steps back after so many wake-ups in a row for which a poller was waiting too. */
 #define NEEDLESS_WAKES 16U
+/* So many empty polls in quick succession show that the program does nothing else. */
+#define SPINNING_POLLS 16U
 /* Its other callbacks get their turn after so many reads. */
 #define READS_PER_WAKE 64
 #define STALE_POLL MILLISECOND
@@ -22,6 +26,7 @@ static struct {
     atomic_bool is_open[MEDIUM_COUNT];    /* Set with release, under both locks. */
     atomic_bool is_dormant[MEDIUM_COUNT]; /* Always watched, and never read. */
     struct timer timer;
+    uint64_t stepped_back_at; /* The service thread's. */
 
     struct spinlock lock; /* Taken under a QP's lock. Guards changes of the next three. */
     atomic_bool has_stepped_back;
@@ -31,7 +36,7 @@ static struct {
     CACHE_ALIGNED struct spinlock reading; /* For wire/reader.h. Taken before a QP's lock. */
     /* Hints, which anyone writes with relaxed order. */
     _Atomic uint64_t polled_at, posted_at;
-    atomic_bool poller_waits; /* The last poll gave nothing, so another should follow. */
+    _Atomic unsigned empty_polls; /* In quick succession, up to the last poll. */
     _Atomic unsigned needless_wakes;
 } driver;
 
@@ -110,16 +115,29 @@ static bool drive(uint64_t now)
     return has_worked;
 }
 
-static void set_poller_waits(bool waits)
+static bool is_recent(_Atomic uint64_t *time, uint64_t now, uint64_t span)
 {
-    if (load_relaxed(&driver.poller_waits) != waits)
-        store_relaxed(&driver.poller_waits, waits);
+    return load_relaxed(time) + span > now;
 }
 
+static unsigned note_empty_poll(uint64_t now)
+{
+    unsigned before =
+        is_recent(&driver.polled_at, now, ABSENCE) ? load_relaxed(&driver.empty_polls) : 0;
+    store_relaxed(&driver.empty_polls, before + 1);
+    store_relaxed(&driver.polled_at, now);
+    return before + 1;
+}
+
+/* Whoever is reading may have lost its processor to the poller, which then gives it back. */
 static bool try_to_drive(uint64_t now)
 {
-    if (!spin_try_lock(&driver.reading))
+    unsigned empty_polls = note_empty_poll(now);
+    if (!spin_try_lock(&driver.reading)) {
+        if (empty_polls % (4 * SPINNING_POLLS) == 0)
+            sched_yield();
         return false;
+    }
     int saved_errno = errno;
     bool has_worked = drive(now);
     spin_unlock(&driver.reading);
@@ -132,7 +150,6 @@ int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
     int taken = cq_poll(cq, count, wcs, last_time);
     if (!taken) {
         uint64_t start = clock_now();
-        store_relaxed(&driver.polled_at, start);
         if (try_to_drive(start)) {
             store_relaxed(&driver.polled_at, clock_now());
             taken = cq_poll(cq, count, wcs, last_time);
@@ -144,7 +161,8 @@ int wire_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
             taken = cq_poll(cq, count, wcs, last_time);
         }
     }
-    set_poller_waits(!taken);
+    if (taken && load_relaxed(&driver.empty_polls))
+        store_relaxed(&driver.empty_polls, 0);
     return taken;
 }
 
@@ -174,14 +192,8 @@ void driver_note_post(void)
         store_relaxed(&driver.posted_at, clock_now());
 }
 
-static bool is_recent(_Atomic uint64_t *time, uint64_t now, uint64_t span)
-{
-    return load_relaxed(time) + span > now;
-}
-
 static void take_over(void)
 {
-    store_relaxed(&driver.needless_wakes, 0);
     spin_lock(&driver.lock);
     if (load_relaxed(&driver.has_stepped_back)) {
         bool watches_all = true;
@@ -203,46 +215,58 @@ static void step_back(void)
         if (is_awake(medium))
             service_unwatch(&driver.watches[medium]);
     store_relaxed(&driver.has_stepped_back, true);
-    service_arm(&driver.timer, clock_now() + CHECK_INTERVAL);
+    store_relaxed(&driver.needless_wakes, 0);
+    driver.stepped_back_at = clock_now();
+    service_arm(&driver.timer, driver.stepped_back_at + CHECK_INTERVAL);
     spin_unlock(&driver.lock);
 }
 
 void wire_expect_sleep(void)
 {
     store_relaxed(&driver.needless_wakes, 0);
+    store_relaxed(&driver.empty_polls, 0);
     if (load_relaxed(&driver.has_stepped_back))
         take_over();
 }
 
-static bool poller_is_waiting(void)
+static bool poller_has_waited_since(uint64_t time)
 {
-    return load_relaxed(&driver.poller_waits) && is_recent(&driver.polled_at, clock_now(), ABSENCE);
+    return load_relaxed(&driver.empty_polls) && is_recent(&driver.polled_at, time, ABSENCE);
 }
 
 /* Returns how many times it found work, or -1 if a poller is reading. That one may have lost its
  * processor to us, so it gets that back. */
-static int serve(void)
+static int serve(uint64_t start)
 {
     if (!spin_try_lock(&driver.reading)) {
         sched_yield();
         return -1;
     }
     int reads = 0;
-    while (drive(clock_now()) && ++reads < READS_PER_WAKE && !poller_is_waiting())
+    while (drive(clock_now()) && ++reads < READS_PER_WAKE && !poller_has_waited_since(start))
         continue;
     spin_unlock(&driver.reading);
+    /* A poller that shares our processor could not poll meanwhile, so that is no absence. */
+    if (load_relaxed(&driver.empty_polls) >= SPINNING_POLLS && poller_has_waited_since(start))
+        store_relaxed(&driver.polled_at, clock_now());
     return reads;
+}
+
+static void judge_wake(bool is_needless)
+{
+    if (!is_needless)
+        store_relaxed(&driver.needless_wakes, 0);
+    else if (atomic_fetch_add(&driver.needless_wakes, 1) + 1 >= NEEDLESS_WAKES)
+        step_back();
 }
 
 static void packets_arrived(struct watch *watch)
 {
     store_relaxed(&driver.is_dormant[watch - driver.watches], false);
-    bool is_needless = poller_is_waiting();
-    is_needless |= serve() <= 0;
-    if (!is_needless)
-        store_relaxed(&driver.needless_wakes, 0);
-    else if (atomic_fetch_add(&driver.needless_wakes, 1) + 1 >= NEEDLESS_WAKES)
-        step_back();
+    uint64_t now = clock_now();
+    bool is_needless = poller_has_waited_since(now);
+    is_needless |= serve(now) <= 0;
+    judge_wake(is_needless);
 }
 
 static bool is_being_polled(uint64_t now)
@@ -256,14 +280,19 @@ static void timer_expired(struct timer *timer)
 {
     uint64_t now = clock_now();
     if (!load_relaxed(&driver.has_stepped_back) || !is_being_polled(now)) {
-        if (serve() < 0) {
+        bool is_needless = poller_has_waited_since(now);
+        if (serve(now) < 0) {
             service_arm(timer, now + ABSENCE);
+            judge_wake(true);
             return;
         }
         take_over();
+        judge_wake(is_needless);
     }
-    if (load_relaxed(&driver.has_stepped_back))
-        service_arm(timer, now + CHECK_INTERVAL);
+    if (load_relaxed(&driver.has_stepped_back)) {
+        uint64_t streak = now - min_u64(driver.stepped_back_at, now);
+        service_arm(timer, now + min_u64(CHECK_INTERVAL + streak / 32, LONGEST_CHECK_INTERVAL));
+    }
 }
 
 static void close_all(void)

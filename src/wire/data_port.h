@@ -8,7 +8,7 @@ int data_port_open(unsigned interface_index, int *fd);
 void data_port_cancel_timer(void);
 void data_port_forget(void);
 
-/* Once MEDIUM_BULK is open. */
+/* Its pool is idle until MEDIUM_BULK is open. */
 struct bulk_port *data_port_get(void);
 
 /* For the reader: one read, each of its packets with its route, and the end, under no QP's lock. */

@@ -17,6 +17,10 @@
 #define SPINNING_POLLS 16U
 /* Its other callbacks get their turn after so many reads. */
 #define READS_PER_WAKE 64
+/* In mid-transfer it waits this long for the next packet, which spares the sender a wake-up. After
+ * a wait in vain it lets so many chances pass: the sender may need this very processor. */
+#define LINGER (50 * MICROSECOND)
+#define LINGER_PENALTY 16U
 #define STALE_POLL MILLISECOND
 #define EXIT_PATIENCE (20 * MILLISECOND)
 
@@ -26,7 +30,10 @@ static struct {
     atomic_bool is_open[MEDIUM_COUNT];    /* Set with release, under both locks. */
     atomic_bool is_dormant[MEDIUM_COUNT]; /* Always watched, and never read. */
     struct timer timer;
-    uint64_t stepped_back_at; /* The service thread's. */
+
+    uint64_t stepped_back_at; /* These three are the service thread's. */
+    unsigned linger_debt;
+    bool is_serving;
 
     struct spinlock lock; /* Taken under a QP's lock. Guards changes of the next three. */
     atomic_bool has_stepped_back;
@@ -72,7 +79,10 @@ void driver_schedule(struct link *link, uint64_t deadline)
     store_relaxed(&link->due.deadline, deadline);
     timer_heap_insert(&driver.deadlines, &link->due);
     note_earliest();
-    arm_for_earliest();
+    /* Setting an alarm costs as much as a packet, so the service thread does it once, at the end.
+     */
+    if (!service_is_current_thread() || !driver.is_serving)
+        arm_for_earliest();
     spin_unlock(&driver.lock);
 }
 
@@ -234,6 +244,19 @@ static bool poller_has_waited_since(uint64_t time)
     return load_relaxed(&driver.empty_polls) && is_recent(&driver.polled_at, time, ABSENCE);
 }
 
+/* Whether work came. */
+static bool linger(uint64_t start)
+{
+    if (!reader_expects_more() || (driver.linger_debt && driver.linger_debt--))
+        return false;
+    uint64_t end = clock_now() + LINGER;
+    for (uint64_t now; (now = clock_now()) < end && !poller_has_waited_since(start);)
+        if (drive(now))
+            return true;
+    driver.linger_debt = LINGER_PENALTY;
+    return false;
+}
+
 /* Returns how many times it found work, or -1 if a poller is reading. That one may have lost its
  * processor to us, so it gets that back. */
 static int serve(uint64_t start)
@@ -243,9 +266,15 @@ static int serve(uint64_t start)
         return -1;
     }
     int reads = 0;
-    while (drive(clock_now()) && ++reads < READS_PER_WAKE && !poller_has_waited_since(start))
+    driver.is_serving = true;
+    while ((drive(clock_now()) || (reads && linger(start))) && ++reads < READS_PER_WAKE &&
+           !poller_has_waited_since(start))
         continue;
+    driver.is_serving = false;
     spin_unlock(&driver.reading);
+    spin_lock(&driver.lock);
+    arm_for_earliest();
+    spin_unlock(&driver.lock);
     /* A poller that shares our processor could not poll meanwhile, so that is no absence. */
     if (load_relaxed(&driver.empty_polls) >= SPINNING_POLLS && poller_has_waited_since(start))
         store_relaxed(&driver.polled_at, clock_now());

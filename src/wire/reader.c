@@ -13,6 +13,7 @@
 
 static struct intake intake;
 static struct roce_train train;
+static bool last_was_long;
 
 /* For packets that reach no QP. */
 static struct roce_counters *strays(void)
@@ -116,6 +117,11 @@ static bool read_data_port(void)
     return true;
 }
 
+bool reader_expects_more(void)
+{
+    return last_was_long || !bulk_pool_is_idle(&data_port_get()->pool);
+}
+
 bool reader_read(enum medium medium)
 {
     if (medium == MEDIUM_BULK)
@@ -124,6 +130,7 @@ bool reader_read(enum medium medium)
         return false;
     if (tap_is_on() && !tap_receive(medium, &intake))
         return true;
+    last_was_long = intake.datagrams[0].size > INTAKE_BUFFER_SIZE / 2;
     uint64_t now = clock_now();
     struct link *link = NULL;
     for (unsigned i = 0; i < intake.count; i++) {

@@ -44,6 +44,17 @@ bool pages_move(void *from, void *to, size_t length)
            -1;
 }
 
+/* It may read the allocator's own bytes between objects, which is no fault here. */
+__attribute__((no_sanitize("address", "thread"))) bool page_is_zero(uint64_t address)
+{
+    const uint64_t *words = pointer_from(address);
+    size_t count = page_size() / sizeof(*words);
+    for (size_t i = 0; i < count; i += 4)
+        if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
+            return false;
+    return true;
+}
+
 void pages_punch(int fd, uint64_t offset, uint64_t length)
 {
     syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);

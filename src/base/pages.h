@@ -16,6 +16,8 @@ bool pages_advise(void *address, size_t length, int advice);
 bool pages_protect(void *address, size_t length, int protection);
 bool pages_move(void *from, void *to, size_t length);
 
+bool page_is_zero(uint64_t address);
+
 /* Frees a range of a memfd, which then reads as zeros. */
 void pages_punch(int fd, uint64_t offset, uint64_t length);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/direct_io.h"
 #include "base/table.h"
+#include "memory/custody.h"
 #include "memory/leftover.h"
 #include "memory/solitude.h"
 #include "shm/home.h"
@@ -91,16 +92,22 @@ static bool is_of_home(const struct mapping *mapping)
     return mapping->inode == extents.inode && mapping->device == extents.device;
 }
 
-static bool is_movable(const struct mapping *mapping)
+static bool holds(const struct mapping *mapping, const void *address)
 {
-    uint64_t stack = (uintptr_t)__builtin_frame_address(0);
-    /* A private mapping of our file is what moving back leaves under running threads. */
-    return (mapping->kind == MAPPING_PLAIN || mapping->kind == MAPPING_SEGMENT) &&
-           !mapping->is_shared && mapping->protection == (PROT_READ | PROT_WRITE) &&
-           !mapping->has_fork_advice && (stack < mapping->start || stack >= mapping->end);
+    return (uintptr_t)address - mapping->start < mapping->end - mapping->start;
 }
 
-static struct interval longest_movable_run(uint64_t start, uint64_t end)
+/* The move itself needs our stack, and among threads it would wait for our own variables. */
+static bool is_movable(const struct mapping *mapping, bool alone)
+{
+    /* A private mapping of our file is what moving back leaves under running threads. */
+    return (mapping->kind == MAPPING_PLAIN || (alone && mapping->kind == MAPPING_SEGMENT)) &&
+           !mapping->is_shared && mapping->protection == (PROT_READ | PROT_WRITE) &&
+           !mapping->has_fork_advice && !holds(mapping, __builtin_frame_address(0)) &&
+           (alone || !holds(mapping, &home));
+}
+
+static struct interval longest_movable_run(uint64_t start, uint64_t end, bool alone)
 {
     struct interval best = {0};
     struct interval run = {0};
@@ -110,7 +117,7 @@ static struct interval longest_movable_run(uint64_t start, uint64_t end)
     struct mapping mapping;
     for (; start < end && mappings_next(&reader, start, &mapping) && mapping.start < end;
          start = mapping.end) {
-        if (!is_movable(&mapping))
+        if (!is_movable(&mapping, alone))
             continue;
         if (mapping.start != run.end)
             run.start = max_u64(mapping.start, start);
@@ -120,17 +127,6 @@ static struct interval longest_movable_run(uint64_t start, uint64_t end)
     }
     mappings_close(&reader);
     return best;
-}
-
-/* It may read the allocator's own bytes between objects, which is no fault here. */
-__attribute__((no_sanitize("address", "thread"))) static bool page_is_zero(uint64_t address)
-{
-    const uint64_t *words = pointer_from(address);
-    size_t count = page_size() / sizeof(*words);
-    for (size_t i = 0; i < count; i += 4)
-        if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
-            return false;
-    return true;
 }
 
 /* Pages of zeros stay holes, so that a large, fresh region costs little. */
@@ -148,15 +144,31 @@ static bool copy_to_file(uint64_t start, uint64_t end, uint64_t offset)
     return true;
 }
 
-/* Returns how far it got. */
-static uint64_t swap_in(uint64_t start, uint64_t end, uint64_t offset)
+/* The bytes of [start, start + length) are at `source`. */
+static bool replace(uint64_t start, uint64_t length, uint64_t source, uint64_t offset, int flags)
+{
+    return copy_to_file(source, source + length, offset) &&
+           pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE, flags, home.fd, offset);
+}
+
+static bool replace_in_company(struct custody *custody, uint64_t start, uint64_t length,
+                               uint64_t offset, int flags)
+{
+    if (!custody_take(custody, start, length))
+        return false;
+    bool replaced = replace(start, length, custody->aside, offset, flags);
+    (replaced ? custody_discard : custody_give_back)(custody);
+    return replaced;
+}
+
+/* Returns how far it got. `custody` is NULL if nothing else runs. */
+static uint64_t swap_in(uint64_t start, uint64_t end, uint64_t offset, struct custody *custody)
 {
     int flags = MAP_SHARED | MAP_FIXED | (end - start <= PIECE ? MAP_POPULATE : 0);
     while (start < end) {
         uint64_t length = min_u64(end - start, PIECE);
-        if (!copy_to_file(start, start + length, offset) ||
-            !pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE, flags, home.fd,
-                       offset)) {
+        if (!(custody ? replace_in_company(custody, start, length, offset, flags)
+                      : replace(start, length, start, offset, flags))) {
             pages_punch(home.fd, offset, length);
             break;
         }
@@ -173,9 +185,9 @@ static bool is_locked(uint64_t start, uint64_t length)
     return syscall(SYS_msync, start, length, MS_INVALIDATE) != 0 && errno == EBUSY;
 }
 
-static struct extent *move_alone(uint64_t start, uint64_t end)
+static struct extent *move(uint64_t start, uint64_t end, struct custody *custody)
 {
-    struct interval run = longest_movable_run(start, end);
+    struct interval run = longest_movable_run(start, end, !custody);
     uint32_t index = 0;
     if (run.start == run.end || run.end - run.start > BYTE_BUDGET - extents.bytes ||
         memory_may_be_pinned() || !table_take(&extents.table, &index))
@@ -188,7 +200,7 @@ static struct extent *move_alone(uint64_t start, uint64_t end)
         .was_locked = is_locked(run.start, run.end - run.start),
     };
     extents.next_offset += SPACING;
-    extent->range.end = swap_in(run.start, run.end, extent->offset);
+    extent->range.end = swap_in(run.start, run.end, extent->offset, custody);
     if (extent->range.end == run.start) {
         table_give_back(&extents.table, index);
         return NULL;
@@ -206,13 +218,20 @@ struct extent *extent_move_in(uint64_t start, uint64_t end)
 {
     start = align_up(start, page_size());
     end = align_down(end, page_size());
-    struct solitude solitude;
     if (start >= end || extents.rested_at > clock_now() + TIME_BURST * TIME_SHARE ||
-        extents.next_offset == SEGMENT_FILE_SIZE || !solitude_begin(&solitude))
+        extents.next_offset == SEGMENT_FILE_SIZE)
+        return NULL;
+    struct solitude solitude;
+    struct custody custody;
+    bool alone = solitude_begin(&solitude);
+    if (!alone && !custody_open(&custody))
         return NULL;
     uint64_t work = clock_work();
-    struct extent *extent = move_alone(start, end);
-    solitude_end(&solitude);
+    struct extent *extent = move(start, end, alone ? NULL : &custody);
+    if (alone)
+        solitude_end(&solitude);
+    else
+        custody_close(&custody);
     charge_time(work);
     return extent;
 }

@@ -243,15 +243,16 @@ static void overlapping_regions_share_their_bytes(void)
     }
 }
 
-/* A region that was registered among threads stays put, until another one finds the process alone.
- */
+/* A region that could not move among threads stays put until another finds the process alone. */
 static void pages_under_traffic_can_be_moved_by_another_region(void)
 {
     struct storm storm = storm_prepare();
     uint8_t *bytes = pages_open(SIZE, BLANK);
     struct companion sleeper;
+    lend_pages_to_a_child();
     companion_start(&sleeper, NULL, NULL);
     struct buffer region = buffer_register(NULL, NULL, bytes, SIZE, FULL_ACCESS);
+    assert_string_equal(permissions_at(bytes), "rw-p");
     companion_stop(&sleeper);
     storm_start(&storm, &region, 0, SIZE);
     for (int turn = 0; turn < 40; turn++) {

@@ -216,6 +216,14 @@ struct buffer(register_moved)(void *bytes, size_t size)
     }
 }
 
+void lend_pages_to_a_child(void)
+{
+    pid_t child = fork_dependent();
+    if (child == 0)
+        _exit(0);
+    expect_exit(child);
+}
+
 void(expect_bytes)(const void *bytes, size_t length, uint64_t seed)
 {
     (expect_pattern)(&(struct buffer){.bytes = (uint8_t *)bytes}, 0, length, seed);

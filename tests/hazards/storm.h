@@ -52,6 +52,9 @@ uint8_t *pages_open(size_t size, uint64_t seed);
 struct buffer register_moved(void *bytes, size_t size);
 #define register_moved(...) HERE(register_moved(__VA_ARGS__))
 
+/* Forks. Until a page is written again, it then cannot be moved among threads. */
+void lend_pages_to_a_child(void);
+
 void expect_bytes(const void *bytes, size_t length, uint64_t seed);
 #define expect_bytes(...) HERE(expect_bytes(__VA_ARGS__))
 void expect_all(const void *bytes, size_t length, uint8_t value);

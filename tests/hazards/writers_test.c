@@ -2,13 +2,18 @@
 #include "hazards/storm.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #define HALF (128 * KIB)
 #define SIZE (2 * HALF)
 #define TRIES 30
+#define FEATURE_MOVE (UINT64_C(1) << 16)
 
 static uint8_t *zeros_open(void)
 {
@@ -114,17 +119,90 @@ static void read_from_file(void *half)
     }
 }
 
+static void open_source_file(void)
+{
+    static uint8_t half[HALF];
+    source_file = memfd_create("test", MFD_CLOEXEC);
+    for (uint8_t value = 1; value <= 2; value++)
+        assert_int_equal(write(source_file, memset(half, value, HALF), HALF), HALF);
+}
+
 static void the_kernel_writes_while_pages_move_back(void)
 {
     struct storm storm = storm_prepare();
     uint8_t *bytes = zeros_open();
-    source_file = memfd_create("test", MFD_CLOEXEC);
-    for (uint8_t value = 1; value <= 2; value++)
-        assert_int_equal(write(source_file, memset(bytes, value, HALF), HALF), HALF);
+    open_source_file();
     for (int i = 0; i < TRIES; i++) {
         move_back_under(&storm, bytes, read_from_file);
         expect_all(bytes + HALF, HALF, 2);
     }
+}
+
+static void need_userfaultfd(void)
+{
+    int fd = prctl(PR_GET_SECCOMP) ? -1 : (int)syscall(SYS_userfaultfd, O_CLOEXEC);
+    bool works =
+        fd >= 0 && ioctl(fd, UFFDIO_API, &(struct uffdio_api){UFFD_API, FEATURE_MOVE, 0}) == 0;
+    close(fd);
+    if (!works)
+        skip_test("this host lets no userfaultfd move pages");
+}
+
+/* The storm's half has never been touched. */
+static uint64_t move_in_under(struct storm *storm, uint8_t **bytes, void (*step)(void *))
+{
+    *bytes = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(*bytes != MAP_FAILED);
+    struct companion worker;
+    companion_start(&worker, step, *bytes + HALF);
+    struct buffer region = register_moved(*bytes, SIZE);
+    companion_stop(&worker);
+    expect_all(*bytes, HALF, 0);
+    storm_start(storm, &region, 0, HALF);
+    storm_stop(storm);
+    return worker.steps;
+}
+
+static void threads_and_the_kernel_write_while_pages_move_in(void)
+{
+    need_userfaultfd();
+    struct storm storm = storm_prepare();
+    open_source_file();
+    uint8_t *bytes;
+    for (int i = 0; i < TRIES; i++) {
+        uint64_t count = move_in_under(&storm, &bytes, count_on_each_page);
+        expect_count(bytes + HALF, count);
+        move_in_under(&storm, &bytes, read_from_file);
+        expect_all(bytes + HALF, HALF, 2);
+    }
+}
+
+/* The move takes the writer's half, and then meets a page that it cannot take. */
+static void a_move_that_fails_midway_loses_nothing(void)
+{
+    need_userfaultfd();
+    for (int i = 0; i < TRIES; i++) {
+        uint8_t *bytes = memset(pages_open(SIZE, 1), 0, HALF);
+        lend_pages_to_a_child();
+        struct companion writer;
+        companion_start(&writer, count_on_each_page, bytes);
+        buffer_register(NULL, NULL, bytes, SIZE, FULL_ACCESS);
+        companion_stop(&writer);
+        assert_string_equal(permissions_at(bytes), "rw-p");
+        expect_count(bytes, writer.steps);
+        expect_bytes(bytes + HALF, HALF, 1 + HALF);
+    }
+}
+
+/* Registration caches round outwards, and so take in the C library's own thread-local data. */
+static void the_block_of_the_registering_thread_stays_put(void)
+{
+    struct companion sleeper;
+    companion_start(&sleeper, NULL, NULL);
+    uint8_t *page = (uint8_t *)&errno - (uintptr_t)&errno % (4 * KIB);
+    assert_int_equal(ibv_dereg_mr(ibv_reg_mr(default_pd(), page, 4 * KIB, FULL_ACCESS)), 0);
+    assert_string_equal(permissions_at(page), "rw-p");
+    companion_stop(&sleeper);
 }
 
 int main(int argc, char **argv)
@@ -134,6 +212,9 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_signal_handler_writes_during_registration),
         DEVICE_TEST(a_thread_writes_while_pages_move_back),
         DEVICE_TEST(the_kernel_writes_while_pages_move_back),
+        DEVICE_TEST(threads_and_the_kernel_write_while_pages_move_in),
+        DEVICE_TEST(a_move_that_fails_midway_loses_nothing),
+        DEVICE_TEST(the_block_of_the_registering_thread_stays_put),
     };
     return run_device_tests(tests, argc, argv);
 }

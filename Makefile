@@ -3,6 +3,7 @@
 #   make           build/nonic, with its library and agent
 #   make demo      stock RDMA programs over the device
 #   make test      every test, then the sanitizer builds
+#   make steady    the plain tests ROUNDS times under CPU load, to find those that sometimes fail
 #   make stock     every stock program in every setting, with what `make test` leaves out
 #   make compat    UCX, libfabric, MPI and others over the device, with what `make test` leaves out
 #   make interop   against Linux's Soft-RoCE in an emulated guest; needs root or sudo
@@ -19,13 +20,14 @@
 #   make clean
 
 BUILD ?= build
+ROUNDS ?= 20
 PREFIX ?= /usr/local
 PORTS ?= clone clang aarch64
 BARE ?= demo package test
 export CMAKE_GENERATOR ?= Ninja
 
 .PHONY: all demo test stock compat interop test-fio soak bench lint format install clean
-.PHONY: package test-ports test-bare test-recipes
+.PHONY: steady package test-ports test-bare test-recipes
 .NOTPARALLEL:
 
 all:
@@ -40,6 +42,13 @@ demo: all
 test:
 	@scripts/install-packages build demo test
 	@scripts/test "$(BUILD)"
+
+steady:
+	@scripts/install-packages build demo test
+	@prefix=$$(scripts/conda-prefix) && cmake -S . -B "$(BUILD)" --log-level=WARNING \
+		-DNONIC_TESTS=ON -DNONIC_CONDA_PREFIX="$$prefix"
+	@cmake --build "$(BUILD)"
+	@scripts/steady -b "$(BUILD)" -n "$(ROUNDS)"
 
 stock compat:
 	@scripts/install-packages build demo test

@@ -6,6 +6,13 @@ set(NONIC_CONDA_PREFIX "" CACHE PATH "A conda-forge environment with a recent rd
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
+# scripts/test gives each core two slots. A pair of programs that spin needs two cores to itself.
+set(SLOTS_OF_A_SPINNING_PAIR 4)
+
+# All that the tests with the label `threads` need. ThreadSanitizer's build has no more.
+add_custom_target(thread_tests)
+add_dependencies(thread_tests nonic)
+
 # nonic_unit_tests(LAYER...): each *_test.c of the current folder is a cmocka program, linked
 # straight to those layers.
 function(nonic_unit_tests)

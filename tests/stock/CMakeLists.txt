@@ -8,6 +8,10 @@ function(stock_test group program)
   get_filename_component(name ${program} NAME)
   string(JOIN "_" name ${name} ${ARGN})
   string(REGEX REPLACE "_-+" "-" name ${name})
+  set(slots ${SLOTS_OF_A_SPINNING_PAIR})
+  if(name MATCHES "^(ibv_devinfo|rping|rdma_x?server|mckey|fio|qperf)|-e$")
+    set(slots 1) # These sleep while they wait.
+  endif()
   foreach(setting NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay STOCK_MTU=1500
                   STOCK_MTU=9000 NONIC_CHECK=on)
     string(REPLACE "STOCK_MTU=" "net" way ${setting})
@@ -23,9 +27,8 @@ function(stock_test group program)
     endif()
     add_test(NAME ${group}/${name}/${way} ${restriction}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${program} ${ARGN})
-    # Both sides spin.
     set_tests_properties(${group}/${name}/${way} PROPERTIES ENVIRONMENT ${setting}
-                         LABELS stock PROCESSORS 2 TIMEOUT 90 SKIP_RETURN_CODE 77)
+                         LABELS stock PROCESSORS ${slots} TIMEOUT 90 SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()
 

@@ -33,9 +33,12 @@ function(nonic_device_tests)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${suite}_${name} ${source})
     target_link_libraries(${suite}_${name} PRIVATE ${ARG_LIBRARIES} test_support)
+    # They spend their time in libraries, and compile twice as fast like this.
+    target_compile_options(${suite}_${name} PRIVATE -O0)
     set(labels behaviour)
     if(name IN_LIST ARG_THREADS)
       list(APPEND labels threads)
+      add_dependencies(thread_tests ${suite}_${name})
     endif()
 
     foreach(setting IN LISTS variants)

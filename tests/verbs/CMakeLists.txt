@@ -8,6 +8,7 @@ add_test(NAME verbs/builder_test/threads
          COMMAND ${PROJECT_BINARY_DIR}/nonic run --fabric test-${fabric} --
                  $<TARGET_FILE:verbs_builder_test> the_lists_of_threads*)
 set_tests_properties(verbs/builder_test/threads PROPERTIES LABELS threads TIMEOUT 120)
+add_dependencies(thread_tests verbs_builder_test)
 
 # A program built with headers newer than ours, which have FLUSH and ATOMIC WRITE.
 if(NONIC_CONDA_PREFIX)

@@ -215,30 +215,25 @@ bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing)
     return present;
 }
 
-static bool has_counted_pins(void)
+static void read_total(const char *line, const char *label, uint64_t *bytes)
 {
-    struct mapping_reader reader;
-    char line[LINE_MAX_KEPT] = "";
-    if (!open_list(&reader, "/proc/self/status", true))
-        return true;
-    while (read_line(&reader, line) && !starts_with(line, "VmPin:"))
-        continue;
-    mappings_close(&reader);
-    return starts_with(line, "VmPin:") && strtoull(line + strlen("VmPin:"), NULL, 10);
+    if (starts_with(line, label))
+        *bytes = strtoull(line + strlen(label), NULL, 10) * 1024;
 }
 
-/* The kernel does not count the pins of requests in flight, nor those of a privileged ring. */
-bool memory_may_be_pinned(void)
+bool memory_read_totals(struct memory_totals *totals)
 {
     struct mapping_reader reader;
-    if (has_counted_pins() || !mappings_open(&reader))
-        return true;
-    reader.only_shared = true;
-    struct mapping mapping = {0};
-    while (mapping.kind != MAPPING_IO_RING && mappings_next(&reader, mapping.end, &mapping))
-        continue;
+    if (!open_list(&reader, "/proc/thread-self/status", true))
+        return false;
+    *totals = (struct memory_totals){0};
+    for (char line[LINE_MAX_KEPT]; read_line(&reader, line);) {
+        read_total(line, "VmSize:", &totals->mapped);
+        read_total(line, "VmPin:", &totals->pinned);
+        read_total(line, "VmData:", &totals->private_data);
+    }
     mappings_close(&reader);
-    return mapping.kind == MAPPING_IO_RING;
+    return totals->mapped;
 }
 
 unsigned thread_count(void)

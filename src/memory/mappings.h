@@ -48,8 +48,12 @@ bool memory_is_a_file(uint64_t start, uint64_t end);
 /* Makes the pages present. False where touching them would raise a signal. Keeps errno. */
 bool memory_fault_in(uint64_t address, uint64_t length, bool for_writing);
 
-/* Whether the kernel or a device may be holding on to pages, and would miss their replacement. */
-bool memory_may_be_pinned(void);
+/* In bytes. */
+struct memory_totals {
+    uint64_t mapped, private_data, pinned;
+};
+
+bool memory_read_totals(struct memory_totals *totals);
 
 /* 0 if unknown. */
 unsigned thread_count(void);

@@ -68,6 +68,19 @@ static void a_buffer_that_io_uring_has_pinned_keeps_its_pages(void)
     assert_memory_equal(buffer.iov_base, "text", 4);
 }
 
+/* A ring's requests in flight pin pages that nothing counts. */
+static void a_ring_is_noticed_among_many_regions(void)
+{
+    for (int i = 0; i < 400; i++)
+        register_moved(pages_open(PAGE, 1), PAGE);
+    int fd = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
+    if (fd < 0)
+        skip_test("io_uring is not allowed here");
+    assert_true(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, IORING_OFF_SQ_RING) != MAP_FAILED);
+    struct buffer region = buffer_register(NULL, NULL, pages_open(PAGE, 1), PAGE, FULL_ACCESS);
+    assert_string_equal(permissions_at(region.bytes), "rw-p");
+}
+
 static void pages_moved_back_among_threads_can_be_freed_lazily(void)
 {
     struct buffer region = register_moved(pages_open(SIZE, 1), SIZE);
@@ -116,6 +129,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_stream_in_registered_memory_survives_a_fork),
         DEVICE_TEST(pages_are_moved_again_after_a_fork),
         DEVICE_TEST(a_buffer_that_io_uring_has_pinned_keeps_its_pages),
+        DEVICE_TEST(a_ring_is_noticed_among_many_regions),
         DEVICE_TEST(pages_moved_back_among_threads_can_be_freed_lazily),
         DEVICE_TEST(a_message_that_has_arrived_follows_its_buffer),
         DEVICE_TEST(a_read_into_protected_memory_fails_without_a_crash),

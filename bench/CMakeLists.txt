@@ -10,6 +10,12 @@ target_link_libraries(open_device PRIVATE ${IBVERBS_LIBRARY})
 add_executable(post_rate post_rate.c)
 target_link_libraries(post_rate PRIVATE ${IBVERBS_LIBRARY})
 
-add_executable(crowd crowd.c)
+add_executable(crowd crowd/main.c crowd/verbs.c)
 target_link_libraries(crowd PRIVATE ${IBVERBS_LIBRARY})
 set_target_properties(crowd PROPERTIES ENABLE_EXPORTS ON)
+
+find_library(UCP_LIBRARY ucp)
+if(UCP_LIBRARY)
+  add_executable(crowd-ucx crowd/main.c crowd/ucx.c)
+  target_link_libraries(crowd-ucx PRIVATE ${UCP_LIBRARY})
+endif()

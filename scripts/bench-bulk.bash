@@ -88,6 +88,27 @@ sample_crowd() {
     pick 1 1 && record "beside $name"
 }
 
+tcp_count() {
+    "${client_host[@]}" nstat -asz "$1" | awk -v name="$1" '$1 == name { print $2 }'
+}
+
+# sample_ucx_crowd PROGRAM: on that ucx_perftest's libraries. TCP counts its own resent segments.
+sample_ucx_crowd() {
+    local sent resent command
+    sent=$(tcp_count TcpOutSegs) resent=$(tcp_count TcpRetransSegs)
+    pin env UCX_TLS=tcp UCX_LOG_LEVEL=fatal "LD_LIBRARY_PATH=$(dirname "$(command -v "$1")")/../lib"
+    client_prefix=("${server_prefix[@]}")
+    command=(write "/proc/${client_host[-1]}/ns/net" "${cpus#*,}")
+    run_alone "$build/bench/crowd-ucx" incast "${command[@]}"
+    pick 1 1 && record "incast $1"
+    pick 2 1 && record "fairness $1"
+    value=$(awk -v sent=$(($(tcp_count TcpOutSegs) - sent)) \
+        -v resent=$(($(tcp_count TcpRetransSegs) - resent)) 'BEGIN { print 100 * resent / sent }')
+    record "resent $1"
+    run_alone "$build/bench/crowd-ucx" beside "${command[@]}"
+    pick 1 1 && record "beside $1"
+}
+
 sample_bulk_links() {
     local name mtu=9000
     for name in "${link_names[@]}"; do
@@ -97,10 +118,13 @@ sample_bulk_links() {
 }
 
 sample_bulk_crowds() {
-    local operation mtu=9000
+    local operation program mtu=9000
     for operation in write read; do
         sample_crowd "$operation" on
         sample_crowd "$operation" off
+    done
+    for program in "${ucx_programs[@]}"; do
+        sample_ucx_crowd "$program"
     done
 }
 
@@ -108,13 +132,20 @@ quotient() {
     awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f", a / b }'
 }
 
+# better_ucx NAME SORT_OPTION: the first of the UCX versions' medians in that order.
+better_ucx() {
+    local program
+    for program in "${ucx_programs[@]}"; do
+        median "bulk $1 $program"
+    done | sort "$2" | sed -n 1p
+}
+
 # print_link NAME OPERATION
 print_link() {
-    local base=${link_base[$1]} ours plain theirs program ratio target=
+    local base=${link_base[$1]} ours plain theirs ratio target=
     ours=$(median "bulk $1 $2 on")
     plain=$(median "bulk $1 $2 off")
-    theirs=$(for program in "${ucx_programs[@]}"; do median "bulk $1 $program"; done |
-        sort -gr | sed -n 1p)
+    theirs=$(better_ucx "$1" -gr)
     if [[ $base == UCX ]]; then
         ratio=$(quotient "$ours" "$plain")
         target="; ${ratio}x plain, $(verdict "$ratio" "at least 1.01" x)"
@@ -139,17 +170,19 @@ print_bulk_links() {
 
 # print_crowd NAME UNIT TITLE [TARGET], where PLAIN in the target stands for that figure.
 print_crowd() {
-    local operation ours plain target=
+    local operation ours plain order=-gr target=
+    [[ ${4:-} != "at most"* ]] || order=-g
     for operation in write read; do
         ours=$(median "bulk $1 $operation on")
         plain=$(median "bulk $1 $operation off")
         [[ -z ${4:-} ]] || target=$(verdict "$ours" "${4/PLAIN/$(printf %.0f "$plain")}" "${2:+ $2}")
-        echo "| $3 | $operation | $(figure "$ours" "$2") | $(figure "$plain" "$2") | $target |"
+        echo "| $3 | $operation | $(figure "$ours" "$2") | $(figure "$plain" "$2") |" \
+            "$(figure "$(better_ucx "$1" "$order")" "$2") | $target |"
     done
 }
 
 print_bulk_crowds() {
-    printf '\n| 1 MiB in company | | Bulk | Plain | Target |\n|---|---|---|---|---|\n'
+    printf '\n| 1 MiB in company | | Bulk | Plain | UCX | Target |\n|---|---|---|---|---|---|\n'
     print_crowd incast GB/s "16 senders, 208 KiB buffers"
     print_crowd resent % "Resent" "at most 0.1"
     print_crowd fairness "" "Jain's index" "at least 0.95"

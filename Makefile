@@ -89,8 +89,9 @@ test-recipes:
 	@scripts/install-packages recipes
 	@tests/install/recipes
 
-bench: all
-	@scripts/install-packages demo bench
+bench:
+	@scripts/install-packages build demo bench
+	@$(MAKE) --no-print-directory all
 	@prefix=$$(scripts/conda-prefix) && NONIC_CONDA_PREFIX=$$prefix scripts/bench -b "$(BUILD)" $(BENCH)
 
 lint:

@@ -9,24 +9,13 @@
 #include "net/reach.h"
 #include "net/subscription.h"
 #include "wire/data_port.h"
+#include "wire/slots.h"
 #include "wire/tap.h"
 
 #include <errno.h>
 
 /* So many threads can send at once. A buffer costs memory only once it is used. */
 #define OUTPUT_COUNT 4U
-#define SLOT_COUNT 64U
-
-/* Nothing paces an unreliable sender, so it gives an inbox that is full one chance to empty. */
-#define INBOX_PATIENCE (100 * MILLISECOND)
-#define INBOX_PAUSE (50 * MICROSECOND)
-
-/* The way into the inbox of a block's owner. */
-struct slot {
-    uint32_t block; /* Zero if it is unused. */
-    int fd;
-    bool is_clogged; /* A sender has given up waiting, and nothing has gone in since. */
-};
 
 static struct {
     bool has_port, has_inbox;
@@ -36,10 +25,6 @@ static struct {
 
     struct spinlock lanes_lock;
     struct port port;
-
-    struct spinlock slots_lock;
-    struct slot slots[SLOT_COUNT];
-    unsigned next_victim;
 } carrier;
 
 static struct buffer {
@@ -88,13 +73,6 @@ int carrier_open(enum medium medium, int *fd)
     return error;
 }
 
-static void forget_slot(struct slot *slot)
-{
-    if (slot->block)
-        close_quietly(slot->fd);
-    *slot = (struct slot){0};
-}
-
 void carrier_forget_after_fork(void)
 {
     tap_forget_after_fork();
@@ -103,8 +81,7 @@ void carrier_forget_after_fork(void)
     held_close(&carrier.subscriptions);
     if (carrier.has_inbox)
         inbox_close(&carrier.inbox);
-    for (unsigned i = 0; i < SLOT_COUNT; i++)
-        forget_slot(&carrier.slots[i]);
+    slots_forget_after_fork();
     memset(&carrier, 0, sizeof carrier);
     for (unsigned i = 0; i < OUTPUT_COUNT; i++)
         spin_unlock(&buffers[i].lock);
@@ -114,6 +91,7 @@ void carrier_close(void)
 {
     tap_close();
     data_port_cancel_timer();
+    slots_close();
     if (carrier.has_inbox)
         session_withdraw(SESSION_SHARE_INBOX);
     carrier_forget_after_fork();
@@ -165,53 +143,6 @@ void carrier_return_output(struct roce_output *output)
     spin_unlock(&container_of(output, struct buffer, output)->lock);
 }
 
-/* NULL if the block has no owner with an inbox. */
-static struct slot *find_slot(uint32_t block)
-{
-    for (unsigned i = 0; block && i < SLOT_COUNT; i++)
-        if (carrier.slots[i].block == block)
-            return &carrier.slots[i];
-    int fd;
-    if (!block || session_fetch(block, SESSION_SHARE_INBOX, &fd) != 0)
-        return NULL;
-    struct slot *slot = &carrier.slots[carrier.next_victim++ % SLOT_COUNT];
-    forget_slot(slot);
-    *slot = (struct slot){.block = block, .fd = fd};
-    return slot;
-}
-
-/* EAGAIN only if it is worth waiting. The block may have passed to a new owner. */
-static int try_inbox(const struct roce_batch *batch, bool is_last_try)
-{
-    int error = EPIPE;
-    spin_lock(&carrier.slots_lock);
-    for (unsigned tries = 0; error == EPIPE && tries < 2; tries++) {
-        struct slot *slot = find_slot(batch->destination_qpn >> QPN_BLOCK_BITS);
-        if (!slot)
-            break;
-        error = inbox_send(slot->fd, batch);
-        slot->is_clogged = error == EAGAIN && (slot->is_clogged || is_last_try);
-        if (slot->is_clogged)
-            error = ENOBUFS;
-        else if (error == EPIPE)
-            forget_slot(slot);
-    }
-    spin_unlock(&carrier.slots_lock);
-    return error;
-}
-
-static unsigned send_to_inbox(const struct roce_batch *batch, bool is_reliable)
-{
-    int error = try_inbox(batch, false);
-    if (error == EAGAIN && !is_reliable) {
-        for (uint64_t end = clock_now() + INBOX_PATIENCE; error == EAGAIN;) {
-            clock_sleep(INBOX_PAUSE);
-            error = try_inbox(batch, clock_now() >= end);
-        }
-    }
-    return error ? batch->segment_count : 0;
-}
-
 static COLD void explain_size(const struct roce_route *route)
 {
     static atomic_bool has_explained;
@@ -239,7 +170,7 @@ unsigned carrier_put(const struct roce_batch *batches, unsigned count, bool is_r
     for (const struct roce_batch *first = batches, *next; first < end; first = next) {
         next = first + 1;
         if (medium_of(&first->route) == MEDIUM_INBOX) {
-            lost += send_to_inbox(first, is_reliable);
+            lost += slots_send(first, is_reliable);
             continue;
         }
         while (next < end && medium_of(&next->route) == MEDIUM_PORT &&

@@ -8,9 +8,10 @@ function(stock_test group program)
   get_filename_component(name ${program} NAME)
   string(JOIN "_" name ${name} ${ARGN})
   string(REGEX REPLACE "_-+" "-" name ${name})
-  set(slots ${SLOTS_OF_A_SPINNING_PAIR})
-  if(name MATCHES "^(ibv_devinfo|rping|rdma_x?server|mckey|fio|qperf)|-e$")
-    set(slots 1) # These sleep while they wait.
+  # On a shared core, sides that spin for each other's answers take a time slice for each.
+  set(slots 1)
+  if(name MATCHES "pingpong|rstream|(write|send)_lat" AND NOT name MATCHES "-e$")
+    set(slots ${SLOTS_OF_A_SPINNING_PAIR})
   endif()
   foreach(setting NONIC_MEMORY=mapped NONIC_MEMORY=cross NONIC_MEMORY=relay STOCK_MTU=1500
                   STOCK_MTU=9000 NONIC_CHECK=on)

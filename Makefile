@@ -102,8 +102,9 @@ format:
 	@scripts/install-packages lint
 	@scripts/lint -f
 
+# Only some shells expand the tilde in PREFIX=~/.local.
 install: all
-	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	@cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 
 package: all
 	@scripts/install-packages package

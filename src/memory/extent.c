@@ -279,13 +279,17 @@ static bool swap_back_alone(uint64_t start, uint64_t length, uint64_t offset)
     if (!pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0))
         return false;
-    for (uint64_t done = 0; done < length;) {
+    for (uint64_t done = 0, hole = 0; done < length;) {
         uint64_t data = (uint64_t)syscall(SYS_lseek, home.fd, offset + done, SEEK_DATA);
         if (data - offset >= length && (data != UINT64_MAX || errno == ENXIO))
             break;
         if (data != UINT64_MAX)
             done = data - offset;
-        struct iovec bytes = {pointer_from(start + done), min_u64(length - done, PIECE / 16)};
+        /* Reading a hole would give it memory. A failure counts as a hole far away. */
+        if (hole <= done)
+            hole = min_u64(length, (uint64_t)syscall(SYS_lseek, home.fd, offset + done, SEEK_HOLE) -
+                                       offset);
+        struct iovec bytes = {pointer_from(start + done), min_u64(hole - done, PIECE / 16)};
         if (!direct_read_at(home.fd, &bytes, 1, offset + done, bytes.iov_len))
             continue; /* Only a lack of memory can cause this, and the bytes must not be lost. */
         pages_punch(home.fd, offset + done, bytes.iov_len);

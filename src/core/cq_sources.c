@@ -9,7 +9,8 @@
 /* Every so many polls look past unfinished claims, and for hot buckets that have gone quiet. */
 #define REVIEW_PERIOD 64U
 #define QUIET_POLLS 256U
-/* So few cost less to read than to have marked, however quiet they are. */
+/* So few cost less to read than to have marked, however quiet they are, unless sources share them.
+ */
 #define ALWAYS_HOT 4U
 
 /* Serialises the making and ending of sources. Taken before a CQ's lock. */
@@ -204,7 +205,9 @@ static NOINLINE void review_hot_buckets(struct cq *cq)
     cq->look_deep = false;
     for (unsigned i = cq->hot_count; i--;) {
         harvest_bucket(cq, cq->hot[i].bucket, HARVEST_DEEP);
-        if (cq->hot_count > ALWAYS_HOT && cq->polls - cq->hot[i].last_busy_poll > QUIET_POLLS)
+        const struct source *source = cq->buckets[cq->hot[i].bucket];
+        bool is_cheap = cq->hot_count <= ALWAYS_HOT && !(source && source->sibling);
+        if (!is_cheap && cq->polls - cq->hot[i].last_busy_poll > QUIET_POLLS)
             cool(cq, &cq->hot[i]);
     }
 }

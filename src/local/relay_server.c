@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+#define DOOR_RETRY (100 * MILLISECOND) /* A door never breaks. */
+
 static bool is_door(const struct qp *qp)
 {
     return qp->ibv.qp_type == QPT_XRC_DOOR;
@@ -163,7 +165,16 @@ static void tell_requester(struct relay_server *relay, uint32_t qpn)
     segment_send_mail(segment, &segment->header->qp_mail, relay->requester_index);
 }
 
-static bool has_batch(struct relay_server *relay, const struct qp *qp)
+/* Address space or mappings have run out. The requester must not wait for ever. */
+static COLD void do_without_area(struct qp *qp)
+{
+    if (is_door(qp))
+        service_arm(&qp->timer, clock_now() + DOOR_RETRY);
+    else
+        qp_enter_error(qp, OUTCOME_OPERATION_FAILED);
+}
+
+static bool has_batch(struct relay_server *relay, struct qp *qp)
 {
     if (!relay->area) {
         relay->incarnation = gate_incarnation(qp->gate);
@@ -171,6 +182,8 @@ static bool has_batch(struct relay_server *relay, const struct qp *qp)
             qp->ibv.qp_type == IBV_QPT_UD)
             return false;
         relay->area = relay_area_map(&home, relay->incarnation);
+        if (!relay->area)
+            do_without_area(qp);
     }
     return relay->area && load_acquire(&relay->area->submitted) != relay->sequence;
 }

@@ -59,12 +59,24 @@ static uint16_t pick_port(struct cm_ports *ports, uint16_t space, unsigned first
     return 0;
 }
 
+static uint16_t pick_ephemeral_port(struct cm_ports *ports, uint16_t space)
+{
+    if (ports->is_crowded && ports->crowded_space == space)
+        return 0;
+    uint16_t port = pick_port(ports, space, FIRST_EPHEMERAL, LAST_EPHEMERAL);
+    if (!port) {
+        ports->is_crowded = true;
+        ports->crowded_space = space;
+    }
+    return port;
+}
+
 int ports_bind(struct cm_ports *ports, struct cm_port *port)
 {
     struct cm_binding *binding = &port->binding;
     binding->is_listening = false;
     if (!binding->port)
-        binding->port = pick_port(ports, binding->space, FIRST_EPHEMERAL, LAST_EPHEMERAL);
+        binding->port = pick_ephemeral_port(ports, binding->space);
     if (!binding->port)
         binding->port = pick_port(ports, binding->space, FIRST_UNPRIVILEGED, UINT16_MAX);
     int error = binding->port ? find_conflict(ports, port, binding) : EADDRNOTAVAIL;
@@ -94,6 +106,8 @@ void ports_restore(struct cm_ports *ports, struct cm_port *port)
 
 void ports_unbind(struct cm_ports *ports, struct cm_port *port)
 {
+    if (port->binding.port >= FIRST_EPHEMERAL && port->binding.port <= LAST_EPHEMERAL)
+        ports->is_crowded = false;
     index_remove(&ports->by_service, &port->link);
 }
 

@@ -24,6 +24,8 @@ struct cm_port {
 struct cm_ports {
     struct index by_service;
     uint64_t seed;
+    bool is_crowded; /* The usual range of `crowded_space` is full, and need not be searched. */
+    uint16_t crowded_space;
 };
 
 static inline bool cm_is_wildcard(const struct in6_addr *address)

@@ -23,19 +23,21 @@ static void port_zero_hands_out_every_port_once(void **state)
         EPHEMERAL = 61000 - 32768
     };
     struct cm_port *all = test_calloc(COUNT + 1, sizeof(*all));
-    /* Once the usual range is full each search of it is long, so most others are named. */
     unsigned count = 0;
-    for (; count < EPHEMERAL; count++) {
+    for (; count < COUNT; count++) {
         assert_int_equal(ports_bind(&ports, &all[count]), 0);
-        assert_in_range(all[count].binding.port, 32768, 60999);
+        uint16_t port = all[count].binding.port;
+        assert_true(port >= 1024);
+        assert_int_equal(port >= 32768 && port <= 60999, count < EPHEMERAL);
     }
-    for (unsigned port = 1025; port <= UINT16_MAX; port = port == 32767 ? 61000 : port + 1) {
-        all[count].binding.port = (uint16_t)port;
-        assert_int_equal(ports_bind(&ports, &all[count++]), 0);
-    }
-    assert_int_equal(ports_bind(&ports, &all[count]), 0);
-    assert_int_equal(all[count++].binding.port, 1024);
     assert_int_equal(ports_bind(&ports, &all[count]), EADDRNOTAVAIL);
+
+    /* The usual range comes first again as soon as it has room. */
+    for (unsigned i = COUNT - 1000; i < COUNT; i++)
+        ports_unbind(&ports, &all[i]);
+    ports_unbind(&ports, &all[0]);
+    assert_int_equal(ports_bind(&ports, &all[count++]), 0);
+    assert_int_equal(all[COUNT].binding.port, all[0].binding.port);
     while (count)
         ports_unbind(&ports, &all[--count]);
     test_free(all);

@@ -24,17 +24,25 @@ static struct {
     struct timer resume_timer;
     struct timer closing_timer;
     unsigned clients;
+    int spare; /* Given up when descriptors run out, so that one more caller can be told that. */
 
     pthread_mutex_t lock; /* Guards is_closed, which the main thread waits for. */
     pthread_cond_t closed;
     bool is_closed;
-} door = {.lock = PTHREAD_MUTEX_INITIALIZER, .closed = PTHREAD_COND_INITIALIZER};
+} door = {.spare = -1, .lock = PTHREAD_MUTEX_INITIALIZER, .closed = PTHREAD_COND_INITIALIZER};
+
+static void keep_spare(void)
+{
+    if (door.spare < 0)
+        door.spare = dup(STDIN_FILENO);
+}
 
 void door_hang_up(struct client *client)
 {
     service_unwatch(&client->watch);
     close(client->watch.fd);
     free(client);
+    keep_spare();
     if (--door.clients == 0)
         service_arm(&door.closing_timer, clock_now() + LINGER);
 }
@@ -115,6 +123,9 @@ static void accept_client(struct watch *listener)
     if (socket >= 0) {
         if (!admit(socket))
             close(socket);
+    } else if (errno == EMFILE && door.spare >= 0) {
+        close(door.spare);
+        door.spare = -1;
     } else if (errno != EAGAIN) {
         /* Out of descriptors or memory. The caller stays in the backlog, so do not spin on it. */
         service_unwatch(listener);
@@ -145,6 +156,7 @@ void door_open(int listener)
 {
     listen(listener, SOMAXCONN); /* Makes SO_PEERCRED name us, and not our starter. */
     door.listener = (struct watch){.fd = listener, .readable = accept_client};
+    keep_spare();
     door.resume_timer.expired = resume_accepting;
     door.closing_timer.expired = close_door;
     resume_accepting(&door.resume_timer);

@@ -54,11 +54,19 @@ static void stop_awaiting(struct member *member)
     member->is_awaited = false;
 }
 
+void member_take_interest(struct member *member, uint64_t token)
+{
+    member->interests[token % INTEREST_BITS / 64] |= UINT64_C(1) << token % 64;
+}
+
 static void announce(uint64_t token, enum message_kind kind)
 {
     const struct message notice = {.kind = kind, .token = token};
-    list_for_each(link, &roster.members)
-        message_send(container_of(link, struct member, link)->notice_fd, &notice, NULL);
+    list_for_each(link, &roster.members) {
+        const struct member *member = container_of(link, struct member, link);
+        if (member->interests[token % INTEREST_BITS / 64] >> token % 64 & 1)
+            message_send(member->notice_fd, &notice, NULL);
+    }
 }
 
 void member_remove(struct member *member, enum message_kind notice)

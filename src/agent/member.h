@@ -11,6 +11,8 @@
 #include "fabric/message.h"
 #include "fabric/names.h"
 
+#define INTEREST_BITS 4096U
+
 struct client;
 
 struct member {
@@ -22,6 +24,7 @@ struct member {
     int state_fd;          /* Its ids are known from the moment this is open. */
     int notice_fd;
     struct fd_table shares;
+    uint64_t interests[INTEREST_BITS / 64]; /* By token. A bit may stand for several, and stays. */
     struct cm_ids ids;
     struct impaired_link impaired; /* These two are for agent/cm_tap.c. */
     uint32_t fault_plan;
@@ -45,6 +48,9 @@ int member_admit(struct client *client, uint64_t token, struct descriptors *hell
                  struct member **admitted);
 void member_set_ready(struct member *member);
 void member_remove(struct member *member, enum message_kind notice);
+
+/* It is told when the member with that token ends. Telling everyone would wake them all. */
+void member_take_interest(struct member *member, uint64_t token);
 
 void members_visit(void (*visit)(struct member *member, void *argument), void *argument);
 

@@ -31,13 +31,15 @@ static void withdraw(struct member *member, uint32_t number)
     fd_table_set(&member->shares, number, -1);
 }
 
-static int fetch(struct request *request)
+static int fetch(struct member *member, struct request *request)
 {
     const struct member *owner = member_of_block(request->message.block);
     uint32_t number = request->message.number;
     int fd = owner && number < SESSION_SHARE_PORT ? fd_table_get(&owner->shares, number) : -1;
     if (fd < 0)
         return members_are_returning() ? ERROR_ASK_AGAIN : ENOENT;
+    if (number == SESSION_SHARE_SEGMENT)
+        member_take_interest(member, owner->token);
     request->reply.token = owner->token;
     request->lent = (struct descriptors){1, {fd}};
     return 0;
@@ -73,8 +75,10 @@ int request_serve(struct member *member, struct request *request)
         withdraw(member, message->number);
         return 0;
     case MESSAGE_FETCH:
-        return message->number == SESSION_SHARE_MEMBERSHIPS ? census_lend(request) : fetch(request);
+        return message->number == SESSION_SHARE_MEMBERSHIPS ? census_lend(request)
+                                                            : fetch(member, request);
     case MESSAGE_INQUIRE:
+        member_take_interest(member, message->token);
         return member_find(message->token) ? 0 : ESRCH;
     case MESSAGE_CM:
         return request->is_abandoned ? ECANCELED : cm_service_serve(member, request);

@@ -4,8 +4,10 @@
 #include "agent/cm_tap.h"
 #include "agent/member.h"
 #include "agent/sockets.h"
+#include "agent/survey.h"
 #include "base/clock.h"
 #include "base/profile.h"
+#include "roce/counters.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,11 +69,26 @@ void cm_post_send(uint64_t sender, const struct cm_route *route, const struct cm
         cm_post_carry(&posting);
 }
 
+/* What no program's socket takes comes to us. */
+static bool is_management_datagram(const struct roce_packet *packet, struct roce_counters *strays)
+{
+    if (packet->destination_qpn != MANAGEMENT_QPN)
+        strays->dropped_unknown_qp++;
+    else if (packet->opcode != (ROCE_UD | ROCE_SEND_ONLY))
+        strays->dropped_transport++;
+    else if (packet->qkey != MANAGEMENT_QKEY)
+        strays->dropped_qkey++;
+    else if (packet->payload_length != sizeof(struct cm_mad))
+        strays->dropped_malformed++;
+    else
+        return true;
+    return false;
+}
+
 void cm_post_take(uint64_t gateway, const struct roce_route *route,
                   const struct roce_packet *packet)
 {
-    if (packet->opcode != (ROCE_UD | ROCE_SEND_ONLY) || packet->destination_qpn != MANAGEMENT_QPN ||
-        packet->qkey != MANAGEMENT_QKEY || packet->payload_length != sizeof(struct cm_mad))
+    if (!is_management_datagram(packet, survey_strays()))
         return;
     struct posting posting = {.ip = *route, .psn = packet->psn, .gateway = gateway};
     memcpy(&posting.mad, packet->payload, sizeof(posting.mad));

@@ -29,6 +29,7 @@ _Static_assert(sizeof(struct port_counters) <= MESSAGE_BODY_MAX, "they fit a mes
     X(port_xmit_wait, 0)                                                        \
     X(symbol_error, 0)                                                          \
     X(VL15_dropped, 0)                                                          \
+    X(dropped_unknown_qp, roce->dropped_unknown_qp)                             \
     X(duplicate_request, roce->duplicate_requests)                              \
     X(implied_nak_seq_err, roce->implied_naks)                                  \
     X(local_ack_timeout_err, roce->timeouts)                                    \

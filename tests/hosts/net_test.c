@@ -185,6 +185,19 @@ static void junk_is_counted(void)
     expect_working(&b, &a);
 }
 
+static void a_packet_for_no_program_is_counted(void)
+{
+    struct endpoint a, b;
+    open_pair(&a, &b, set_up(), IBV_QPT_UD);
+    connect_pair(&a, &b);
+    struct endpoint astray = b;
+    astray.attr.dest_qp_num ^= 1 << 23;
+    expect_request(&astray, IBV_WC_SUCCESS, .opcode = IBV_WR_SEND,
+                   .local = sge_at(&b.buffer, 0, 8));
+    WAIT_UNTIL(port_counter("../hw_counters/dropped_unknown_qp") == 1);
+    expect_working(&b, &a);
+}
+
 static void a_killed_program_disconnects_its_far_peers(void)
 {
     struct peer *far = set_up();
@@ -262,6 +275,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(one_list_of_datagrams_goes_near_and_far),
         DEVICE_TEST(a_far_datagram_does_not_make_a_packet_of_a_waiting_one),
         DEVICE_TEST(junk_is_counted),
+        DEVICE_TEST(a_packet_for_no_program_is_counted),
         DEVICE_TEST(a_killed_program_disconnects_its_far_peers),
         DEVICE_TEST(connections_are_made_through_loss),
         DEVICE_TEST(a_program_without_net_cannot_be_reached),

@@ -100,7 +100,8 @@ static bool take_fragment(struct rds_connection *connection, const struct rds_he
         session->assembled = 0;
     }
     struct rds_message *message = session->assembling;
-    uint64_t share = min_u64(message->header.length - session->assembled, RDS_FRAGMENT_SIZE);
+    uint64_t share =
+        min_u64(message->header.length - session->assembled, rds_fragment_size(session));
     if (!continues(&message->header, header) || length < share)
         return refuse(connection, RDS_COUNT_RECV_DROP_BAD_FRAME);
     memcpy(message->payload + session->assembled, bytes, share);

@@ -11,7 +11,8 @@ enum {
 static void begin_train(struct rds_session *session, const struct rds_header *header,
                         const uint8_t *payload)
 {
-    uint32_t fragments = (header->length + RDS_FRAGMENT_SIZE - 1) / RDS_FRAGMENT_SIZE;
+    uint32_t size = rds_fragment_size(session);
+    uint32_t fragments = (header->length + size - 1) / size;
     session->train = (struct rds_train){
         .header = *header, .payload = payload, .frames_left = fragments ? fragments : 1};
 }
@@ -89,7 +90,8 @@ static struct rds_post write_frame(struct rds_session *session, uint8_t *buffers
     session->ack_is_due = false;
     rds_header_encode(&train->header, frame);
 
-    uint32_t share = (uint32_t)min_u64(train->header.length - train->offset, RDS_FRAGMENT_SIZE);
+    uint32_t share =
+        (uint32_t)min_u64(train->header.length - train->offset, rds_fragment_size(session));
     if (share)
         memcpy(frame + RDS_HEADER_SIZE, train->payload + train->offset, share);
     train->offset += share;

@@ -7,6 +7,8 @@
 #include "memory/mappings.h"
 #include "preload/alias.h"
 #include "preload/next.h"
+#include "rds/socket/calls.h"
+#include "rds/socket/pointers.h"
 
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -14,9 +16,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static bool anyone_minds(void)
+{
+    return regions_exist() || load_relaxed(&rds_sockets_were_made);
+}
+
 static void announce(const void *address, size_t length, enum page_change change)
 {
-    if (!regions_exist())
+    if (!anyone_minds())
         return;
     uint64_t start = (uintptr_t)address;
     uint64_t end = align_up(start + length, page_size());
@@ -24,7 +31,10 @@ static void announce(const void *address, size_t length, enum page_change change
     if (start % page_size() || end <= start)
         return;
     int saved_errno = errno;
-    region_pages_will_change(start, end, change);
+    if (load_relaxed(&rds_sockets_were_made))
+        rds_pages_will_change(start, end);
+    if (regions_exist())
+        region_pages_will_change(start, end, change);
     errno = saved_errno;
 }
 
@@ -114,7 +124,7 @@ NONIC_EXPORT int shmdt(const void *address)
     struct mapping_reader reader;
     struct mapping mapping;
     int saved_errno = errno;
-    if (regions_exist() && mappings_open(&reader)) {
+    if (anyone_minds() && mappings_open(&reader)) {
         if (mappings_next(&reader, (uintptr_t)address, &mapping) &&
             mapping.start == (uintptr_t)address && mapping.is_shared)
             announce(address, mapping.end - mapping.start, PAGES_UNMAPPED);

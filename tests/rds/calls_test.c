@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/time.h>
 #include <sys/uio.h>
@@ -212,6 +213,73 @@ static void a_type_of_service_has_its_own_connection(void)
     assert_int_equal(tos, 0);
 }
 
+static char *map_pages(size_t count, int protection)
+{
+    size_t size = count * (size_t)getpagesize();
+    char *pages = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    return pages;
+}
+
+static void a_bad_payload_pointer_is_refused(const char *address)
+{
+    const size_t page = (size_t)getpagesize();
+    int from = rds_open_at(HOME, 0);
+    int fd = rds_open_at(address, 0);
+    struct name to = name_of_socket(fd);
+    char *bytes = map_pages(2, PROT_READ | PROT_WRITE);
+    assert_int_equal(connect(from, &to.any, to.length), 0);
+    assert_int_equal(send(from, bytes, 2 * page, 0), 2 * page);
+    assert_int_equal(recv(fd, bytes, 2 * page, 0), 2 * page);
+
+    assert_int_equal(mprotect(bytes + page, page, PROT_READ), 0);
+    fill_bytes(bytes, page, 1);
+    assert_int_equal(send(from, bytes, page + 1, 0), page + 1);
+    EXPECT_ERROR(recv(fd, bytes, 2 * page, 0), EFAULT);
+    assert_int_equal(recv(fd, bytes, page, MSG_TRUNC), page + 1);
+    assert_true(has_bytes(bytes, page, 1));
+
+    assert_int_equal(send(from, bytes + page, 1, 0), 1);
+    assert_int_equal(mprotect(bytes + page, page, PROT_NONE), 0);
+    EXPECT_ERROR(send(from, bytes, page + 1, 0), EFAULT);
+    assert_int_equal(recv(fd, bytes, 2 * page, 0), 1);
+
+    send_bytes(from, &to, 8, 2);
+    assert_true(is_ready(fd, POLLIN, PATIENCE));
+    assert_int_equal(munmap(bytes, page), 0);
+    EXPECT_ERROR(write(from, bytes, 1), EFAULT);
+    EXPECT_ERROR(read(fd, bytes, 8), EFAULT);
+    EXPECT_ERROR(writev(from, &(struct iovec){(void *)UINTPTR_MAX, 2}, 1), EFAULT);
+    expect_bytes(fd, 8, 2);
+}
+BOTH_WAYS(a_bad_payload_pointer_is_refused)
+
+static void other_bad_pointers_are_refused_too(void)
+{
+    void *bad = map_pages(1, PROT_NONE);
+    int fd = rds_open_at(HOME, 0);
+    struct name self = name_of_socket(fd);
+    struct msghdr message = {.msg_name = &self.any,
+                             .msg_namelen = self.length,
+                             .msg_control = bad,
+                             .msg_controllen = 32};
+    char byte;
+    send_bytes(fd, &self, 1, 3);
+    EXPECT_ERROR(sendmsg(fd, &message, 0), EFAULT);
+    EXPECT_ERROR(sendmsg(fd, bad, 0), EFAULT);
+    EXPECT_ERROR(recvmsg(fd, bad, 0), EFAULT);
+    EXPECT_ERROR(sendmmsg(fd, bad, 1, 0), EFAULT);
+    EXPECT_ERROR(recvmmsg(fd, bad, 1, 0, NULL), EFAULT);
+    EXPECT_ERROR(sendto(fd, "", 1, 0, (struct sockaddr *)bad, self.length), EFAULT);
+    EXPECT_ERROR(recvfrom(fd, &byte, 1, 0, (struct sockaddr *)bad, &self.length), EFAULT);
+    EXPECT_ERROR(connect(fd, (struct sockaddr *)bad, self.length), EFAULT);
+    EXPECT_ERROR(getsockname(fd, (struct sockaddr *)bad, &self.length), EFAULT);
+    EXPECT_ERROR(setsockopt(fd, SOL_RDS, RDS_RECVERR, bad, sizeof(int)), EFAULT);
+    EXPECT_ERROR(getsockopt(fd, SOL_RDS, RDS_RECVERR, bad, &self.length), EFAULT);
+    EXPECT_ERROR(ioctl(fd, SIOCRDSGETTOS, bad), EFAULT);
+    expect_bytes(fd, 1, 3);
+}
+
 static unsigned descriptor_count(void)
 {
     unsigned count = 0;
@@ -250,6 +318,8 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_receive_ends_by_time_out_or_signal),
         DEVICE_TEST(options_read_back),
         DEVICE_TEST(a_type_of_service_has_its_own_connection),
+        BOTH_TESTS(a_bad_payload_pointer_is_refused),
+        DEVICE_TEST(other_bad_pointers_are_refused_too),
         DEVICE_TEST(closing_leaves_no_descriptor),
     };
     return run_device_tests(tests, argc, argv);

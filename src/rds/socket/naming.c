@@ -2,6 +2,7 @@
 #include "rds/socket/naming.h"
 #include "base/gid_table.h"
 #include "rds/socket/link.h"
+#include "rds/socket/pointers.h"
 
 #include <errno.h>
 
@@ -15,6 +16,16 @@ static bool is_unicast(const struct in6_addr *address)
     return host != INADDR_ANY && host != INADDR_BROADCAST && !IN_MULTICAST(host);
 }
 
+bool rds_can_read_name(const void *name, socklen_t length)
+{
+    return rds_can_read(name, min_u64(length, sizeof(union rds_sockaddr)));
+}
+
+bool rds_can_write_name(const void *name, socklen_t length)
+{
+    return rds_can_write(name, min_u64(length, sizeof(union rds_sockaddr)));
+}
+
 bool rds_parse_name(const void *name, socklen_t length, struct rds_endpoint *endpoint)
 {
     return rds_endpoint_from_sockaddr(name, length, endpoint) && is_unicast(&endpoint->address) &&
@@ -25,7 +36,7 @@ int rds_bind(struct rds_socket *socket, const struct sockaddr *name, socklen_t l
 {
     struct rds_settings *settings = &socket->file->settings;
     struct rds_endpoint endpoint;
-    if (!name && length)
+    if (!rds_can_read_name(name, length))
         return -EFAULT;
     if (!rds_parse_name(name, length, &endpoint) || endpoint.port == RESERVED_PORT ||
         rds_socket_is_bound(socket))
@@ -47,7 +58,7 @@ int rds_connect(struct rds_socket *socket, const struct sockaddr *name, socklen_
     struct rds_endpoint endpoint;
     if (length < sizeof(name->sa_family))
         return -EINVAL;
-    if (!name)
+    if (!rds_can_read_name(name, length))
         return -EFAULT;
     if (name->sa_family != AF_INET && name->sa_family != AF_INET6)
         return -EAFNOSUPPORT;
@@ -95,7 +106,7 @@ int rds_get_name(struct rds_socket *socket, bool of_peer, struct sockaddr *name,
     bool is_connected = rds_connected_endpoint(socket, &connected);
     if (of_peer && !is_connected)
         return -ENOTCONN;
-    if (!length || (*length && !name))
+    if (!rds_can_write(length, sizeof(*length)) || !rds_can_write_name(name, *length))
         return -EFAULT;
     if (of_peer || rds_socket_is_bound(socket)) {
         rds_copy_name(of_peer ? &connected : &socket->file->settings.local, name, length);

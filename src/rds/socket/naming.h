@@ -10,3 +10,6 @@ bool rds_connected_endpoint(struct rds_socket *socket, struct rds_endpoint *endp
 
 /* As the kernel gives an address: cut to `*length`, which becomes its full length. */
 void rds_copy_name(const struct rds_endpoint *endpoint, void *name, socklen_t *length);
+
+bool rds_can_read_name(const void *name, socklen_t length);
+bool rds_can_write_name(const void *name, socklen_t length);

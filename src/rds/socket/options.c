@@ -1,6 +1,8 @@
 /* setsockopt, getsockopt and the two ioctls. */
 #include "base/clock.h"
 #include "rds/socket/link.h"
+#include "rds/socket/naming.h"
+#include "rds/socket/pointers.h"
 #include "rds/socket/rdma.h"
 
 #include <errno.h>
@@ -26,9 +28,10 @@ static int read_value(const void *value, socklen_t length, void *copy, size_t si
 {
     if (length < size)
         return EINVAL;
-    if (value)
-        memcpy(copy, value, size);
-    return value ? 0 : EFAULT;
+    if (!rds_can_read(value, size))
+        return EFAULT;
+    memcpy(copy, value, size);
+    return 0;
 }
 
 static int set_kept(struct rds_socket *socket, int fd, int name, const void *value,
@@ -77,8 +80,10 @@ static int cancel(struct rds_socket *socket, const void *name, socklen_t length)
     struct rds_exchange exchange = {.kind = RDS_REQUEST_CANCEL};
     if (!rds_socket_is_bound(socket))
         return ENOTCONN;
+    if (!rds_can_read_name(name, length))
+        return EFAULT;
     if (!rds_endpoint_from_sockaddr(name, length, &exchange.body.endpoint))
-        return name || !length ? EINVAL : EFAULT;
+        return EINVAL;
     return rds_link_ask(socket, &exchange);
 }
 
@@ -154,7 +159,7 @@ static int get_counters(void *value, socklen_t *length)
     struct rds_info_counter records[RDS_COUNTERS] = {0};
     bool fits = *length >= sizeof(records);
     *length = sizeof(records);
-    if (!fits || !value)
+    if (!fits || !rds_can_write(value, sizeof(records)))
         return fits ? -EFAULT : -ENOSPC;
     struct fabric fabric;
     int error = rds_find_fabric(&fabric);
@@ -199,7 +204,7 @@ int rds_get_option(struct rds_socket *socket, int fd, int level, int name, void 
                    socklen_t *length)
 {
     int number;
-    if (!length)
+    if (!rds_can_write(length, sizeof(*length)))
         return -EFAULT;
     if (level == SOL_SOCKET && is_kept_by_kernel(name))
         return syscall(SYS_getsockopt, fd, level, name, value, length) == 0 ? 0 : -errno;
@@ -209,7 +214,7 @@ int rds_get_option(struct rds_socket *socket, int fd, int level, int name, void 
         return -ENOPROTOOPT;
     if (level == SOL_RDS && *length < sizeof(number))
         return -EINVAL;
-    if (!value)
+    if (!rds_can_write(value, min_u64(*length, sizeof(number))))
         return -EFAULT;
     *length = (socklen_t)min_u64(*length, sizeof(number));
     memcpy(value, &number, *length);
@@ -219,7 +224,7 @@ int rds_get_option(struct rds_socket *socket, int fd, int level, int name, void 
 int rds_control_tos(struct rds_socket *socket, unsigned long request, uint8_t *tos)
 {
     struct rds_settings *settings = &socket->file->settings;
-    if (!tos)
+    if (!(request == SIOCRDSGETTOS ? rds_can_write(tos, 1) : rds_can_read(tos, 1)))
         return -EFAULT;
     if (request == SIOCRDSGETTOS) {
         *tos = load_relaxed(&settings->tos);

@@ -1,25 +1,11 @@
+/* The owner's way in ignores protections, so they are checked here, as pinning would. */
 #include "rds/socket/rdma.h"
 
 #include "base/pages.h"
 #include "rds/socket/link.h"
+#include "rds/socket/pointers.h"
 
 #include <errno.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-/* The owner's way in ignores protections, so they are checked here, as pinning would. */
-static bool is_accessible(uint64_t address, uint64_t length, bool for_writing)
-{
-    uint64_t start = align_down(address, page_size());
-    if (address + length < address)
-        return false;
-    length += address - start;
-    if (pages_advise(pointer_from(start), length,
-                     for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
-        return true;
-    bool kernel_can_tell = pages_advise(NULL, 0, MADV_POPULATE_READ);
-    return !kernel_can_tell && syscall(SYS_msync, start, length, MS_ASYNC) == 0;
-}
 
 int rds_register(struct rds_socket *socket, const struct rds_get_mr_args *arguments,
                  uint64_t *cookie)
@@ -31,8 +17,9 @@ int rds_register(struct rds_socket *socket, const struct rds_get_mr_args *argume
         return EINVAL;
     if (range->bytes > RDS_REGION_MAX - range->addr % RDS_PAGE_SIZE)
         return EMSGSIZE;
-    if (!is_accessible(range->addr, range->bytes, true) ||
-        (arguments->cookie_addr && !is_accessible(arguments->cookie_addr, sizeof(*cookie), true)))
+    if (!rds_kernel_allows(range->addr, range->bytes, true) ||
+        (arguments->cookie_addr &&
+         !rds_kernel_allows(arguments->cookie_addr, sizeof(*cookie), true)))
         return EFAULT;
     struct rds_exchange exchange = {.kind = RDS_REQUEST_REGISTER,
                                     .body = {.address = range->addr,
@@ -79,8 +66,8 @@ static int measure_vectors(const struct rds_rdma_args *arguments, uint32_t *leng
         return EINVAL;
     if (arguments->nr_local > RDS_VECTORS_MAX)
         return EMSGSIZE;
-    if (!is_accessible(arguments->local_vec_addr, arguments->nr_local * sizeof(struct rds_iovec),
-                       false))
+    if (!rds_kernel_allows(arguments->local_vec_addr,
+                           arguments->nr_local * sizeof(struct rds_iovec), false))
         return EFAULT;
     uint64_t total = 0;
     for (uint64_t i = 0; i < arguments->nr_local; i++) {
@@ -88,7 +75,7 @@ static int measure_vectors(const struct rds_rdma_args *arguments, uint32_t *leng
         memcpy(&part, pointer_from(arguments->local_vec_addr + i * sizeof(part)), sizeof(part));
         if (part.bytes == 0 || part.bytes > arguments->remote_vec.bytes - total)
             return EINVAL;
-        if (!is_accessible(part.addr, part.bytes, !(arguments->flags & RDS_RDMA_READWRITE)))
+        if (!rds_kernel_allows(part.addr, part.bytes, !(arguments->flags & RDS_RDMA_READWRITE)))
             return EFAULT;
         total += part.bytes;
     }
@@ -119,7 +106,7 @@ static int parse_atomic(struct rds_socket *socket, int type,
     if (extras->has_atomic || extras->cookie)
         return EINVAL;
     if (arguments->local_addr % sizeof(uint64_t) ||
-        !is_accessible(arguments->local_addr, sizeof(uint64_t), true))
+        !rds_kernel_allows(arguments->local_addr, sizeof(uint64_t), true))
         return EFAULT;
     struct rds_operation *atomic = &extras->atomic;
     *atomic = operation_on(socket, arguments->cookie, arguments->remote_addr, arguments->flags,
@@ -183,8 +170,6 @@ int rds_extras_parse(struct rds_socket *socket, const struct msghdr *message,
                      struct rds_extras *extras)
 {
     const char *control = message->msg_control;
-    if (!control)
-        return EFAULT;
     extras->is_silent = true;
     struct cmsghdr header;
     for (size_t at = 0; at + sizeof(header) <= message->msg_controllen;

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "rds/socket/link.h"
 #include "rds/socket/naming.h"
+#include "rds/socket/pointers.h"
 
 #include <errno.h>
 
@@ -24,6 +25,9 @@ static void put_control(struct receiving *receiving, int type, const void *data,
 {
     struct msghdr *message = receiving->message;
     size_t left = receiving->control_space - message->msg_controllen;
+    if (!rds_can_write(message->msg_control,
+                       message->msg_controllen + min_u64(CMSG_LEN(size), left)))
+        left = 0;
     if (left < CMSG_LEN(size))
         message->msg_flags |= MSG_CTRUNC;
     if (left < CMSG_LEN(0))
@@ -64,6 +68,18 @@ static bool take_relief(struct receiving *receiving)
     return true;
 }
 
+/* As in Linux, only the bytes that will be written need be there. */
+static bool can_take(const struct msghdr *message, size_t length)
+{
+    for (size_t i = 0; i < message->msg_iovlen && length; i++) {
+        size_t share = min_u64(message->msg_iov[i].iov_len, length);
+        if (!rds_can_write(message->msg_iov[i].iov_base, share))
+            return false;
+        length -= share;
+    }
+    return !message->msg_name || rds_can_write_name(message->msg_name, message->msg_namelen);
+}
+
 static size_t scatter(const struct msghdr *message, const char *bytes, size_t length)
 {
     size_t copied = 0;
@@ -85,6 +101,8 @@ static ssize_t take_parcel(struct receiving *receiving)
         return NOTHING;
     size_t offset = rds_parcel_offset(header.length);
     size_t length = min_u64(header.length, header.size - offset);
+    if (!can_take(message, length))
+        return -EFAULT;
     size_t copied = scatter(message, (const char *)parcel + offset, length);
     if (copied < length)
         message->msg_flags |= MSG_TRUNC;
@@ -189,7 +207,8 @@ static ssize_t take_when_ready(struct receiving *receiving)
 
 ssize_t rds_receive_message(struct rds_socket *socket, int fd, struct msghdr *message, int flags)
 {
-    ssize_t result = rds_measure_parts(message);
+    ssize_t result =
+        rds_can_write(message, sizeof(*message)) ? rds_measure_parts(message) : -EFAULT;
     if (result < 0 || flags & MSG_ERRQUEUE)
         return result < 0 ? result : -EAGAIN;
     struct receiving receiving = {socket,  &socket->file->inbox,

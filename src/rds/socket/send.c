@@ -5,6 +5,7 @@
 #include "rds/socket/link.h"
 #include "rds/socket/naming.h"
 #include "rds/socket/neighbours.h"
+#include "rds/socket/pointers.h"
 #include "rds/socket/rdma.h"
 
 #include <errno.h>
@@ -246,6 +247,14 @@ static bool is_reachable(struct rds_socket *socket, const struct in6_addr *desti
     return is_known;
 }
 
+static bool can_read_contents(const struct msghdr *message)
+{
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        if (!rds_can_read(message->msg_iov[i].iov_base, message->msg_iov[i].iov_len))
+            return false;
+    return rds_can_read(message->msg_control, message->msg_controllen);
+}
+
 static int check(struct sending *sending, size_t length)
 {
     struct rds_socket *socket = sending->socket;
@@ -254,6 +263,8 @@ static int check(struct sending *sending, size_t length)
     if (sending->flags & ~MSG_DONTWAIT)
         return EOPNOTSUPP;
     bool is_named = message->msg_name && message->msg_namelen;
+    if (is_named && !rds_can_read_name(message->msg_name, message->msg_namelen))
+        return EFAULT;
     if (is_named && !rds_parse_name(message->msg_name, message->msg_namelen, &sending->destination))
         return EINVAL;
     if (!rds_socket_is_bound(socket) ||
@@ -265,6 +276,8 @@ static int check(struct sending *sending, size_t length)
         return EOPNOTSUPP;
     if (length > RDS_MESSAGE_MAX || length > load_relaxed(&socket->file->outbox.limit))
         return EMSGSIZE;
+    if (!can_read_contents(message))
+        return EFAULT;
     sending->length = (uint32_t)length;
     sending->tos = load_relaxed(&settings->tos);
     sending->is_to_own_address = rds_same_address(&destination->address, &settings->local.address);

@@ -6,6 +6,7 @@
 #include "rds/shared/file.h"
 #include "rds/socket/link.h"
 #include "rds/socket/neighbours.h"
+#include "rds/socket/pointers.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -216,10 +217,12 @@ bool rds_descriptor_blocks(int fd)
 
 ssize_t rds_measure_parts(const struct msghdr *message)
 {
-    if (!message || (message->msg_iovlen && !message->msg_iov))
+    if (!rds_can_read(message, sizeof(*message)))
         return -EFAULT;
     if (message->msg_iovlen > IOV_MAX)
         return -EMSGSIZE;
+    if (!rds_can_read(message->msg_iov, message->msg_iovlen * sizeof(*message->msg_iov)))
+        return -EFAULT;
     size_t total = 0;
     for (size_t i = 0; i < message->msg_iovlen; i++) {
         const struct iovec *part = &message->msg_iov[i];

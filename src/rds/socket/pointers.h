@@ -1,0 +1,17 @@
+/* Whether the program's pointers can be followed, so that a bad one gives EFAULT. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Asks the kernel, which faults the pages in. */
+bool rds_kernel_allows(uint64_t address, uint64_t length, bool for_writing);
+
+/* These ask only about pages that they have not seen lately, so a buffer that is used again costs
+ * no system call. They miss what glibc has unmapped since, as that passes no hook. */
+bool rds_can_read(const void *bytes, size_t length);
+bool rds_can_write(const void *bytes, size_t length);
+
+/* The hooks say this before they unmap or protect whole pages. */
+void rds_pages_will_change(uint64_t start, uint64_t end);

@@ -2,6 +2,8 @@
  * safe under a lock. */
 #pragma once
 
+#include "base/kept.h"
+
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,23 +17,23 @@ static inline int direct_open_for_reading(const char *path)
     return (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }
 
-/* ThreadSanitizer would see a race if it saw a descriptor opened twice but never closed. */
+/* A kept one. ThreadSanitizer would see a race if it saw it opened twice but never closed. */
 static inline int direct_eventfd(int flags)
 {
-    return (int)syscall(SYS_eventfd2, 0, flags);
+    return kept_fd((int)syscall(SYS_eventfd2, 0, flags));
 }
 
-/* The same file, with an offset and locks of its own. */
+/* A kept descriptor of the same file, with an offset and locks of its own. */
 static inline int direct_reopen(int fd, int flags)
 {
     char path[sizeof("/proc/thread-self/fd/-2147483648")];
     snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-    return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
+    return kept_fd((int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC));
 }
 
 static inline void direct_close(int fd)
 {
-    if (fd >= 0)
+    if (fd >= 0 && kept_release(fd))
         syscall(SYS_close, fd);
 }
 

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/direct_io.h"
+#include "base/kept.h"
 #include "base/spinlock.h"
 #include "base/timer_heap.h"
 
@@ -21,6 +23,9 @@ struct service {
     pthread_t thread;
     int epoll_fd;
     struct watch alarm; /* A timerfd. */
+    /* Orders a watch's fields before its callback. So does epoll, but ThreadSanitizer cannot follow
+     * a kept descriptor. */
+    _Atomic unsigned watches_added;
 
     pthread_mutex_t running; /* Held by the thread around callbacks. Guards the next two. */
     bool stopping;
@@ -92,6 +97,7 @@ static void *serve(void *unused)
         int count = epoll_wait(service.epoll_fd, events, EVENTS_PER_WAKE, -1);
         if (count < 0 && errno != EINTR)
             clock_sleep(100 * MILLISECOND); /* The program closed our descriptors. */
+        (void)load_acquire(&service.watches_added);
         pthread_mutex_lock(&service.running);
         for (int i = 0; i < count && !service.watch_removed; i++) {
             struct watch *watch = events[i].data.ptr;
@@ -108,8 +114,8 @@ static void *serve(void *unused)
 
 static void close_descriptors(void)
 {
-    close(service.epoll_fd);
-    close(service.alarm.fd);
+    direct_close(service.epoll_fd);
+    direct_close(service.alarm.fd);
 }
 
 static void forget_after_fork(void)
@@ -143,8 +149,8 @@ static int start(void)
     service.stopping = false;
     service.timers = NULL;
     service.alarm_time = NEVER;
-    service.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    service.alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    service.epoll_fd = kept_fd(epoll_create1(EPOLL_CLOEXEC));
+    service.alarm.fd = kept_fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     service.alarm.readable = run_due_timers;
     int error = service.epoll_fd < 0 || service.alarm.fd < 0 ? errno : 0;
     if (!error)
@@ -189,6 +195,7 @@ void service_release(void)
 int service_watch(struct watch *watch)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+    atomic_fetch_add(&service.watches_added, 1);
     return epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ? 0 : errno;
 }
 

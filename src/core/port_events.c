@@ -1,6 +1,7 @@
 #include "core/port_events.h"
 
 #include "base/gid_table.h"
+#include "base/kept.h"
 #include "base/service.h"
 #include "core/events.h"
 #include "fabric/held.h"
@@ -56,8 +57,8 @@ void port_events_start(void)
     const struct sockaddr_nl address = {.nl_family = AF_NETLINK,
                                         .nl_groups =
                                             RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-    changes.fd = (int)syscall(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC,
-                              NETLINK_ROUTE);
+    changes.fd = kept_fd((int)syscall(SYS_socket, AF_NETLINK,
+                                      SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
     bool is_listening = held_set(&netlink, changes.fd) == 0 &&
                         bind(changes.fd, (const struct sockaddr *)&address, sizeof(address)) == 0;
     gid_table_refresh();

@@ -1,5 +1,7 @@
 #include "fabric/held.h"
 
+#include "base/direct_io.h"
+
 #include <errno.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -7,8 +9,7 @@
 void close_quietly(int fd)
 {
     int saved_errno = errno;
-    if (fd >= 0)
-        syscall(SYS_close, fd);
+    direct_close(fd);
     errno = saved_errno;
 }
 
@@ -23,6 +24,7 @@ int held_set(struct held *held, int fd)
     *held = (struct held){0};
     if (fd < 0)
         return errno;
+    fd = kept_fd(fd);
     struct stat status;
     int error = stat_quietly(fd, &status);
     if (error) {

@@ -1,5 +1,5 @@
-/* Descriptors that we keep in someone else's process. The program may close one and reuse its
- * number, so each is remembered together with the file that it named. */
+/* Descriptors that we keep in someone else's process. A raw system call may close one and reuse
+ * its number, so each is remembered together with the file that it named. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,8 @@ struct held {
     ino_t inode;
 };
 
-/* Takes over `fd`. Returns 0 or an errno value; for a negative `fd`, errno as it stands. */
+/* Takes over `fd` and keeps it, which changes its number (see base/kept.h). Returns 0 or an errno
+ * value; for a negative `fd`, errno as it stands. */
 int held_set(struct held *held, int fd);
 
 /* The descriptor, or -1 if there is none or it is no longer ours. */

@@ -119,7 +119,7 @@ int link_open(struct link *link, const struct fabric *fabric, const struct intro
     if (!error)
         error = held_set(&link->socket, socket);
     if (!error)
-        error = make_blocking(socket);
+        error = make_blocking(link->socket.fd);
     if (!error)
         error = say_hello(link, fabric, self);
     if (error)

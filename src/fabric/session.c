@@ -1,5 +1,6 @@
 #include "fabric/session.h"
 
+#include "base/kept.h"
 #include "base/log.h"
 #include "base/profile.h"
 #include "base/random.h"
@@ -272,7 +273,8 @@ static int begin(void)
     int cancel_state = enter(&session.lock);
     session.service_thread = service_thread;
     session.rejoin_timer.expired = stay_connected;
-    session.watch = (struct watch){.fd = epoll_create1(EPOLL_CLOEXEC), .readable = notice_arrived};
+    session.watch =
+        (struct watch){.fd = kept_fd(epoll_create1(EPOLL_CLOEXEC)), .readable = notice_arrived};
     error = held_set(&session.notice_set, session.watch.fd);
     if (!error)
         error = become_member(options->fabric);
@@ -394,7 +396,7 @@ int session_fetch(uint32_t block, uint32_t number, int *fd)
     if (!error && number == SESSION_SHARE_SEGMENT && call.reply.token != session.token)
         error = witness_add(call.reply.token, call.received.fds[0]);
     if (!error)
-        *fd = descriptors_take(&call.received, 0);
+        *fd = kept_fd(descriptors_take(&call.received, 0));
     descriptors_close(&call.received);
     leave(&session.lock, cancel_state);
     return error;
@@ -408,6 +410,8 @@ static int open_port(uint32_t interface_index, uint16_t port)
     int error = call_agent(&call);
     if (!error && call.received.count != 2)
         error = EBADMSG;
+    for (unsigned i = 0; i < call.received.count; i++)
+        call.received.fds[i] = kept_fd(call.received.fds[i]);
     if (!error)
         error = fd_table_set(&session.shares, SESSION_SHARE_VAULT, call.received.fds[1]);
     if (!error) {

@@ -1,5 +1,6 @@
 #include "net/inbox.h"
 
+#include "base/kept.h"
 #include "fabric/held.h"
 #include "net/sockets.h"
 
@@ -10,7 +11,7 @@ int inbox_open(struct inbox *inbox)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
         return errno;
-    *inbox = (struct inbox){.fd = ends[0], .slot = ends[1]};
+    *inbox = (struct inbox){.fd = kept_fd(ends[0]), .slot = kept_fd(ends[1])};
     set_option(inbox->slot, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER_SIZE);
     return 0;
 }

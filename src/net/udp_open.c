@@ -1,3 +1,4 @@
+#include "base/kept.h"
 #include "fabric/held.h"
 #include "net/sockets.h"
 #include "net/udp.h"
@@ -82,7 +83,7 @@ static int open_for_both_versions(bool *has_ipv6)
 int udp_open(struct udp_socket *udp, unsigned interface_index, uint16_t port, enum udp_role role)
 {
     bool has_ipv6;
-    int fd = open_for_both_versions(&has_ipv6);
+    int fd = kept_fd(open_for_both_versions(&has_ipv6));
     bool is_ready =
         fd >= 0 && prepare_to_send(fd, has_ipv6) &&
         (role == UDP_SHARED ? prepare_to_receive(fd, has_ipv6) : refuse_to_receive(fd)) &&
@@ -99,7 +100,7 @@ int udp_open_sender(struct udp_socket *udp, unsigned interface_index,
     union udp_address address;
     socklen_t size = udp_address_of(&address, &route->source, 0, interface_index);
     bool is_ipv6 = address.any.sa_family == AF_INET6;
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = kept_fd(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     bool is_ready =
         fd >= 0 && prepare_to_send(fd, is_ipv6) && refuse_to_receive(fd) &&
         set_option(fd, is_ipv6 ? SOL_IPV6 : SOL_IP, is_ipv6 ? IPV6_TCLASS : IP_TOS, ECN_CAPABLE) &&
@@ -128,7 +129,7 @@ int udp_open_member(struct udp_socket *udp, unsigned interface_index, uint16_t p
     bool is_ipv6 = address.any.sa_family == AF_INET6;
     struct group_req request = {.gr_interface = interface_index};
     memcpy(&request.gr_group, &address, size);
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = kept_fd(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     bool is_ready = fd >= 0 && prepare_to_receive(fd, is_ipv6) &&
                     set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface_index) &&
                     bind(fd, &address.any, size) == 0 &&
@@ -156,7 +157,7 @@ static bool insist_on_checksum(int fd)
 int udp_open_checked(struct udp_socket *udp, unsigned interface_index, uint32_t *buffer_size)
 {
     bool has_ipv6;
-    int fd = open_for_both_versions(&has_ipv6);
+    int fd = kept_fd(open_for_both_versions(&has_ipv6));
     socklen_t size = sizeof *buffer_size;
     bool is_ready = fd >= 0 && prepare_to_receive(fd, has_ipv6) &&
                     set_option(fd, SOL_SOCKET, SO_REUSEPORT, 0) && insist_on_checksum(fd) &&

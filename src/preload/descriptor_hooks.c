@@ -12,16 +12,8 @@
 /* What programs built against glibc before 2.33 call. */
 int __fxstat(int version, int fd, struct stat *status);
 
-static __typeof__(&write) next_write(void)
-{
-    return NEXT(write);
-}
-
-/* A program's first write may be in a signal handler, where dlsym is not safe. */
-static __attribute__((constructor)) void find_next_write(void)
-{
-    next_write();
-}
+#define FOR_EACH_SAFE_CALL(X) X(write)
+DEFINE_EARLY_NEXT(FOR_EACH_SAFE_CALL)
 
 NONIC_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {

@@ -24,3 +24,19 @@ static inline void *next_definition(_Atomic(void *) *cache, const char *name)
         static _Atomic(void *) next_cache;                        \
         (__typeof__(&(name)))next_definition(&next_cache, #name); \
     })
+
+#define DEFINE_NEXT(name)                        \
+    static __typeof__(&(name)) next_##name(void) \
+    {                                            \
+        return NEXT(name);                       \
+    }
+#define FIND_NEXT(name) next_##name();
+
+/* For calls that may first come in a signal handler, where dlsym is not safe. Defines next_NAME
+ * for each name of the list, and looks them up when the library loads. */
+#define DEFINE_EARLY_NEXT(FOR_EACH)                                      \
+    FOR_EACH(DEFINE_NEXT)                                                \
+    static __attribute__((constructor)) void find_next_definitions(void) \
+    {                                                                    \
+        FOR_EACH(FIND_NEXT)                                              \
+    }

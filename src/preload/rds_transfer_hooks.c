@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "preload/next.h"
 #include "preload/rds_hooks.h"
+#include "rds/socket/pointers.h"
 
 #include <limits.h>
 #include <sys/uio.h>
@@ -14,22 +15,8 @@ ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t room, int flags
                        struct sockaddr *name, socklen_t *length);
 _Noreturn void __chk_fail(void);
 
-/* These may be first called in a signal handler, where dlsym is not safe. */
-#define FOR_EACH_SAFE_CALL(X) \
-    X(read) X(send) X(sendto) X(sendmsg) X(recv) X(recvfrom) X(recvmsg) X(close)
-
-#define DEFINE_NEXT(name)                        \
-    static __typeof__(&(name)) next_##name(void) \
-    {                                            \
-        return NEXT(name);                       \
-    }
-FOR_EACH_SAFE_CALL(DEFINE_NEXT)
-
-static __attribute__((constructor)) void find_next_definitions(void)
-{
-#define FIND_NEXT(name) next_##name();
-    FOR_EACH_SAFE_CALL(FIND_NEXT)
-}
+#define FOR_EACH_SAFE_CALL(X) X(read) X(send) X(sendto) X(sendmsg) X(recv) X(recvfrom) X(recvmsg)
+DEFINE_EARLY_NEXT(FOR_EACH_SAFE_CALL)
 
 ssize_t rds_send_buffer(struct rds_socket *socket, int fd, const void *buffer, size_t size,
                         int flags, const struct sockaddr *name, socklen_t length)
@@ -43,7 +30,7 @@ ssize_t rds_send_buffer(struct rds_socket *socket, int fd, const void *buffer, s
 static ssize_t receive_buffer(struct rds_socket *socket, int fd, void *buffer, size_t size,
                               int flags, struct sockaddr *name, socklen_t *length)
 {
-    if (name && !length)
+    if (name && !rds_can_write(length, sizeof(*length)))
         return -EFAULT;
     struct iovec part = {buffer, size};
     struct msghdr message = {
@@ -77,8 +64,9 @@ static int send_several(struct rds_socket *socket, int fd, struct mmsghdr *messa
 {
     int done = 0;
     for (; done < (int)min_u64(count, IOV_MAX); done++) {
-        ssize_t result =
-            messages ? rds_send_message(socket, fd, &messages[done].msg_hdr, flags) : -EFAULT;
+        ssize_t result = rds_can_write(&messages[done], sizeof(*messages))
+                             ? rds_send_message(socket, fd, &messages[done].msg_hdr, flags)
+                             : -EFAULT;
         if (result < 0)
             return done ? done : (int)result;
         messages[done].msg_len = (unsigned)result;
@@ -90,6 +78,8 @@ static int send_several(struct rds_socket *socket, int fd, struct mmsghdr *messa
 static int receive_several(struct rds_socket *socket, int fd, struct mmsghdr *messages,
                            unsigned count, int flags, struct timespec *timeout)
 {
+    if (timeout && !rds_can_write(timeout, sizeof(*timeout)))
+        return -EFAULT;
     if (timeout && (timeout->tv_sec < 0 || (uint64_t)timeout->tv_nsec >= SECOND))
         return -EINVAL;
     uint64_t end =
@@ -97,8 +87,9 @@ static int receive_several(struct rds_socket *socket, int fd, struct mmsghdr *me
     int done = 0;
     while (done < (int)min_u64(count, IOV_MAX)) {
         int each = done && flags & MSG_WAITFORONE ? flags | MSG_DONTWAIT : flags;
-        ssize_t result =
-            messages ? rds_receive_message(socket, fd, &messages[done].msg_hdr, each) : -EFAULT;
+        ssize_t result = rds_can_write(&messages[done], sizeof(*messages))
+                             ? rds_receive_message(socket, fd, &messages[done].msg_hdr, each)
+                             : -EFAULT;
         if (result < 0)
             return done ? done : (int)result;
         messages[done++].msg_len = (unsigned)result;
@@ -202,17 +193,4 @@ NONIC_EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t ro
                                     struct sockaddr *name, socklen_t *length)
 {
     return recvfrom(fd, buffer, checked(size, room), flags, name, length);
-}
-
-static int close_socket(struct rds_socket *socket, int fd)
-{
-    int result = next_close()(fd) == 0 ? 0 : -errno;
-    rds_socket_closed(socket);
-    return result;
-}
-
-NONIC_EXPORT int close(int fd)
-{
-    RETURN_IF_RDS(fd, close_socket(rds, fd));
-    return next_close()(fd);
 }

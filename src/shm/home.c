@@ -1,6 +1,7 @@
 #include "shm/home.h"
 
 #include "base/direct_io.h"
+#include "base/kept.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "base/random.h"
@@ -51,7 +52,7 @@ static int create_file(void)
                     "sizes forbids; lift it with `ulimit -f unlimited`");
         return EFBIG;
     }
-    home.fd = memfd_create("nonic", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    home.fd = kept_fd(memfd_create("nonic", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     /* The lock tells peers our process id as their namespace sees it, and outlasts our last
      * thread. The seals mean that no mapping of the file can fault. */
     struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
@@ -59,7 +60,7 @@ static int create_file(void)
         fcntl(home.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 ||
         fcntl(home.fd, F_SETLK, &lock) != 0)
         return errno;
-    home.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    home.doorbell = direct_eventfd(EFD_CLOEXEC | EFD_NONBLOCK);
     if (home.doorbell < 0)
         return errno;
     return segment_map(&home, home.fd) ? 0 : ENOMEM;

@@ -31,14 +31,16 @@ static int adopt_pipe(struct channel *channel, const int ends[2], int flags)
     if (error)
         return error;
     /* The default size would soon use up the user's allowance of pipe buffers. */
-    fcntl(ends[1], F_SETPIPE_SZ, 1);
+    fcntl(channel->write_end.fd, F_SETPIPE_SZ, 1);
     struct epoll_event closing = {.data.u64 = channel->write_end.inode};
     if ((!(flags & O_NONBLOCK) && fcntl(ends[0], F_SETFL, 0) != 0) ||
         (!(flags & O_CLOEXEC) && fcntl(ends[0], F_SETFD, 0) != 0))
         return errno;
     /* One report is enough, and a child that skipped the fork handlers may keep this end open. */
     closing.events = EPOLLONESHOT;
-    return epoll_ctl(held_fd(&closings), EPOLL_CTL_ADD, ends[1], &closing) == 0 ? 0 : errno;
+    return epoll_ctl(held_fd(&closings), EPOLL_CTL_ADD, channel->write_end.fd, &closing) == 0
+               ? 0
+               : errno;
 }
 
 int channel_create(int flags, int *fd)

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "base/direct_io.h"
+#include "base/kept.h"
 #include "shm/home.h"
 
 #include <errno.h>
@@ -27,7 +28,7 @@ static bool write_at(int fd, void *bytes, size_t size, uint64_t offset)
 int context_file_create(void)
 {
     struct header header = {MAGIC, {segment_tag(&home)}};
-    int fd = (int)syscall(SYS_memfd_create, "nonic-context", MFD_CLOEXEC);
+    int fd = kept_fd((int)syscall(SYS_memfd_create, "nonic-context", MFD_CLOEXEC));
     if (fd < 0 || write_at(fd, &header, sizeof(header), 0))
         return fd;
     direct_close(fd);

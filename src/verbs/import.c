@@ -2,6 +2,7 @@
  * further names for the same things. Between processes see core/import.h. */
 #include "core/import.h"
 #include "base/direct_io.h"
+#include "base/kept.h"
 #include "verbs/context_file.h"
 #include "verbs/dm.h"
 #include "verbs/mr.h"
@@ -45,6 +46,7 @@ static bool add_name(struct list *names, void *of, int fd)
     }
     name->of = of;
     name->fd = fd;
+    kept_in_place(fd);
     pthread_mutex_lock(&lock);
     list_append(names, &name->link);
     pthread_mutex_unlock(&lock);

@@ -5,6 +5,7 @@
 #include "diag/capture.h"
 #include "tool/commands.h"
 #include "tool/environment.h"
+#include "tool/init.h"
 #include "tool/program.h"
 
 #include <errno.h>
@@ -28,6 +29,8 @@ int command_run(char **operands)
     if (obstacle)
         log_message("warning: %s %s, so it will not see the device", program, obstacle);
 
+    if (getpid() == 1 && !init_stay_behind())
+        return EXIT_CANNOT_EXECUTE;
     execvp(program, operands);
     int error = errno;
     log_message("cannot run '%s': %s", program, strerror(error));

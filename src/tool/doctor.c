@@ -1,5 +1,6 @@
 /* `nonic doctor`: what this host allows, what is lost without the rest, and the cure. */
 #include "base/compiler.h"
+#include "tool/circumstances.h"
 #include "tool/commands.h"
 #include "tool/probes.h"
 
@@ -12,6 +13,7 @@ static const struct check {
     const char *purpose;
     const char *loss; /* NULL if the device cannot work without it. */
     const char *cure;
+    bool is_note; /* It has no bearing on the verdict. */
 } checks[] = {
     {
         .name = "memfd",
@@ -67,11 +69,77 @@ static const struct check {
         .loss = "the agent can miss a program's death while one of its children lives",
         .cure = "use Linux 5.3 or later, and allow pidfd_open in the sandbox's seccomp profile",
     },
+    {
+        .name = "processors",
+        .trial = probe_processors,
+        .purpose = "let two programs spin at once",
+        .loss = "programs that spin take turns, so each message waits for a time slice of some ms",
+        .cure = "allow a second CPU, or wait for completion events, as with perftest -e",
+        .is_note = true,
+    },
+    {
+        .name = "network",
+        .trial = probe_network,
+        .purpose = "lets --net reach other hosts",
+        .loss = "--net; on this host only what programs do over TCP needs lo to be up",
+        .cure = "none for programs that meet at 127.0.0.1, after `ip link set lo up`; for other "
+                "hosts, add an interface",
+        .is_note = true,
+    },
+    {
+        .name = "orphans",
+        .trial = probe_orphans,
+        .purpose = "are reaped, as the agent will be",
+        .loss = "nonic-agent and nonic-rds stay as zombies until it does, and show in its wait()",
+        .cure = "make `nonic run` the entry point, or use an init, as with docker run --init",
+        .is_note = true,
+    },
+    {
+        .name = "descriptors",
+        .trial = probe_descriptors,
+        .purpose =
+            "leave the device room out of the way of programs that close or replace them all",
+        .loss = "the device takes low numbers, on which dup2 fails with EBUSY",
+        .cure = "ulimit -n 1024",
+        .is_note = true,
+    },
+    {
+        .name = "other users",
+        .trial = probe_other_users,
+        .purpose = "no obstacle to a program that drops privileges",
+        .loss =
+            "a program that drops privileges cannot start an agent, and its children see no device",
+        .cure = "install nonic where every user can read it",
+        .is_note = true,
+    },
+    {
+        .name = "locked memory",
+        .trial = probe_locked_memory,
+        .purpose = "is not needed",
+        .loss = "nothing, as nonic pins no memory; an adapter would refuse larger regions",
+        .cure = "none is needed; for an adapter, ulimit -l unlimited",
+        .is_note = true,
+    },
+    {
+        .name = "files",
+        .trial = probe_files,
+        .purpose = "are not needed, in /dev/shm or elsewhere",
+        .loss = "nothing, as nonic shares memory through memfds",
+        .cure = "none is needed; give --capture a writable folder",
+        .is_note = true,
+    },
 };
 
 static void print_row(const char *verdict, const char *name, const char *label, const char *text)
 {
     printf("%-8s %-20s %s%s\n", verdict, name, label, text);
+}
+
+static const char *shortfall_of(const struct check *check)
+{
+    if (check->is_note)
+        return "note";
+    return check->loss ? "missing" : "FAILED";
 }
 
 int command_doctor(char **operands)
@@ -87,10 +155,10 @@ int command_doctor(char **operands)
             print_row("ok", check->name, "", check->purpose);
             continue;
         }
-        print_row(check->loss ? "missing" : "FAILED", check->name, "", finding);
+        print_row(shortfall_of(check), check->name, "", finding);
         print_row("", "", "lost: ", check->loss ? check->loss : "the device");
         print_row("", "", "cure: ", check->cure);
-        complete = false;
+        complete = complete && check->is_note;
         usable = usable && check->loss;
     }
     if (!usable) {

@@ -26,7 +26,7 @@
 #define PROBE_SECONDS 20
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
-static __attribute__((format(printf, 2, 3))) bool report(char *finding, const char *format, ...)
+bool probe_report(char *finding, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -35,9 +35,9 @@ static __attribute__((format(printf, 2, 3))) bool report(char *finding, const ch
     return false;
 }
 
-static bool refused(char *finding, const char *call)
+bool probe_refused(char *finding, const char *call)
 {
-    return report(finding, "%s: %s", call, strerror(errno));
+    return probe_report(finding, "%s: %s", call, strerror(errno));
 }
 
 static void *map_shared(size_t size)
@@ -49,19 +49,19 @@ static void *map_shared(size_t size)
 static bool judge_end(int status, const char *said, char *finding)
 {
     if (WIFEXITED(status))
-        return WEXITSTATUS(status) == EXIT_SUCCESS || report(finding, "%s", said);
+        return WEXITSTATUS(status) == EXIT_SUCCESS || probe_report(finding, "%s", said);
     if (WTERMSIG(status) == SIGSYS)
-        return report(finding, "a seccomp filter kills the process that tries it");
+        return probe_report(finding, "a seccomp filter kills the process that tries it");
     if (WTERMSIG(status) == SIGALRM)
-        return report(finding, "no answer within %d seconds", PROBE_SECONDS);
-    return report(finding, "the trial died: %s", strsignal(WTERMSIG(status)));
+        return probe_report(finding, "no answer within %d seconds", PROBE_SECONDS);
+    return probe_report(finding, "the trial died: %s", strsignal(WTERMSIG(status)));
 }
 
 bool probe_run(probe *trial, char finding[FINDING_MAX])
 {
     char *said = map_shared(FINDING_MAX);
     if (!said)
-        return refused(finding, "mmap");
+        return probe_refused(finding, "mmap");
     signal(SIGCHLD, SIG_DFL); /* If it came to us ignored, there would be no status to wait for. */
     pid_t child = fork();
     if (child == 0) {
@@ -71,7 +71,7 @@ bool probe_run(probe *trial, char finding[FINDING_MAX])
     }
     int status = 0;
     bool works = child > 0 && waitpid(child, &status, 0) == child ? judge_end(status, said, finding)
-                                                                  : refused(finding, "fork");
+                                                                  : probe_refused(finding, "fork");
     munmap(said, FINDING_MAX);
     return works;
 }
@@ -81,16 +81,16 @@ bool probe_memfd(char finding[FINDING_MAX])
     int size = getpagesize();
     int fd = memfd_create("nonic-doctor", MFD_ALLOW_SEALING);
     if (fd < 0)
-        return refused(finding, "memfd_create");
+        return probe_refused(finding, "memfd_create");
     if (ftruncate(fd, size) != 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) != 0)
-        return refused(finding, "sizing and sealing a memfd");
+        return probe_refused(finding, "sizing and sealing a memfd");
     volatile char *page = mmap(NULL, (size_t)size, READ_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
-        return refused(finding, "mapping a memfd");
+        return probe_refused(finding, "mapping a memfd");
     *page = 1;
     if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size) != 0)
-        return refused(finding, "punching a hole in a memfd");
-    return *page == 0 || report(finding, "a hole punched in a memfd keeps its data");
+        return probe_refused(finding, "punching a hole in a memfd");
+    return *page == 0 || probe_report(finding, "a hole punched in a memfd keeps its data");
 }
 
 bool probe_abstract_sockets(char finding[FINDING_MAX])
@@ -98,20 +98,20 @@ bool probe_abstract_sockets(char finding[FINDING_MAX])
     int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     int client = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     if (listener < 0 || client < 0)
-        return refused(finding, "socket");
+        return probe_refused(finding, "socket");
     /* Given no name, the kernel picks an abstract one. */
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     struct sockaddr *address = (struct sockaddr *)&name;
     socklen_t length = sizeof(name);
     if (bind(listener, address, sizeof(name.sun_family)) != 0 || listen(listener, 1) != 0 ||
         getsockname(listener, address, &length) != 0)
-        return refused(finding, "listening");
+        return probe_refused(finding, "listening");
     if (connect(client, address, length) != 0)
-        return refused(finding, "connect");
+        return probe_refused(finding, "connect");
     struct ucred peer;
     length = sizeof(peer);
     return getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ||
-           refused(finding, "SO_PEERCRED");
+           probe_refused(finding, "SO_PEERCRED");
 }
 
 #define LOOK_UP(library, name) ((__typeof__(&(name)))dlsym(library, #name))
@@ -119,20 +119,20 @@ bool probe_abstract_sockets(char finding[FINDING_MAX])
 bool probe_device(char finding[FINDING_MAX])
 {
     if (!environment_prepare(NULL))
-        return report(finding, "the library cannot be preloaded");
+        return probe_report(finding, "the library cannot be preloaded");
     void *library = dlopen(environment_find_library(), RTLD_NOW);
     if (!library)
-        return report(finding, "%s", dlerror());
+        return probe_report(finding, "%s", dlerror());
     __auto_type list = LOOK_UP(library, ibv_get_device_list);
     __auto_type open_device = LOOK_UP(library, ibv_open_device);
     __auto_type close_device = LOOK_UP(library, ibv_close_device);
     if (!list || !open_device || !close_device)
-        return report(finding, "the library lacks the verbs");
+        return probe_report(finding, "the library lacks the verbs");
     struct ibv_device **devices = list(NULL);
     struct ibv_context *context = devices ? open_device(devices[0]) : NULL;
     if (!context)
-        return refused(finding, "ibv_open_device");
-    return close_device(context) == 0 || refused(finding, "ibv_close_device");
+        return probe_refused(finding, "ibv_open_device");
+    return close_device(context) == 0 || probe_refused(finding, "ibv_close_device");
 }
 
 bool probe_proc(char finding[FINDING_MAX])
@@ -142,11 +142,11 @@ bool probe_proc(char finding[FINDING_MAX])
     char first = 0;
     int fd = open(maps, O_RDONLY);
     if (fd < 0 || read(fd, &first, 1) != 1)
-        return refused(finding, maps);
+        return probe_refused(finding, maps);
     struct stat status;
     if (stat(threads, &status) != 0)
-        return refused(finding, threads);
-    return status.st_nlink > 2 || report(finding, "%s does not count threads", threads);
+        return probe_refused(finding, threads);
+    return status.st_nlink > 2 || probe_report(finding, "%s does not count threads", threads);
 }
 
 /* The word has the same address in both siblings. */
@@ -168,13 +168,13 @@ static bool refused_by_whom(char *finding, const char *call)
     bool filtered = process_vm_readv(getpid(), &word, 1, &word, 1, 0) < 0 ||
                     process_vm_writev(getpid(), &word, 1, &word, 1, 0) < 0;
     if (filtered && prctl(PR_GET_SECCOMP) > 0)
-        return report(finding, "%s: %s, from a seccomp filter", call, strerror(error));
+        return probe_report(finding, "%s: %s, from a seccomp filter", call, strerror(error));
     int scope = yama_scope();
     if (!filtered && scope > 0)
-        return report(finding, "%s: %s, as Yama's ptrace_scope is %d", call, strerror(error),
-                      scope);
+        return probe_report(finding, "%s: %s, as Yama's ptrace_scope is %d", call, strerror(error),
+                            scope);
     errno = error;
-    return refused(finding, call);
+    return probe_refused(finding, call);
 }
 
 static bool reach_sibling(char finding[FINDING_MAX])
@@ -187,7 +187,7 @@ static bool reach_sibling(char finding[FINDING_MAX])
         return refused_by_whom(finding, "process_vm_writev");
     if (process_vm_readv(sibling, &(struct iovec){&seen, sizeof(seen)}, 1, &theirs, 1, 0) < 0)
         return refused_by_whom(finding, "process_vm_readv");
-    return seen == written || report(finding, "what was written does not read back");
+    return seen == written || probe_report(finding, "what was written does not read back");
 }
 
 /* Between siblings, as between a server and its client: Yama would let a parent reach its child. */
@@ -195,7 +195,7 @@ bool probe_cross_memory(char finding[FINDING_MAX])
 {
     sibling = fork();
     if (sibling < 0)
-        return refused(finding, "fork");
+        return probe_refused(finding, "fork");
     if (sibling == 0) {
         sleep(PROBE_SECONDS);
         _exit(EXIT_SUCCESS);
@@ -210,7 +210,7 @@ bool probe_populate(char finding[FINDING_MAX])
 {
     size_t size = (size_t)getpagesize();
     void *page = mmap(NULL, size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return madvise(page, size, MADV_POPULATE_WRITE) == 0 || refused(finding, "madvise");
+    return madvise(page, size, MADV_POPULATE_WRITE) == 0 || probe_refused(finding, "madvise");
 }
 
 static uint32_t *futex_word;
@@ -223,20 +223,21 @@ static bool die_holding_futex(char finding[FINDING_MAX])
     head.futex_offset = (long)((uintptr_t)futex_word - (uintptr_t)&entry);
     *futex_word = (uint32_t)gettid();
     return syscall(SYS_set_robust_list, &head, sizeof(head)) == 0 ||
-           refused(finding, "set_robust_list");
+           probe_refused(finding, "set_robust_list");
 }
 
 bool probe_robust_futex(char finding[FINDING_MAX])
 {
     futex_word = map_shared(sizeof(*futex_word));
     if (!futex_word)
-        return refused(finding, "mmap");
+        return probe_refused(finding, "mmap");
     if (!probe_run(die_holding_futex, finding))
         return false;
-    return *futex_word == FUTEX_OWNER_DIED || report(finding, "an owner's death leaves no mark");
+    return *futex_word == FUTEX_OWNER_DIED ||
+           probe_report(finding, "an owner's death leaves no mark");
 }
 
 bool probe_pidfd(char finding[FINDING_MAX])
 {
-    return syscall(SYS_pidfd_open, getpid(), 0) >= 0 || refused(finding, "pidfd_open");
+    return syscall(SYS_pidfd_open, getpid(), 0) >= 0 || probe_refused(finding, "pidfd_open");
 }

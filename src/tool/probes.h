@@ -12,5 +12,9 @@ typedef bool probe(char finding[FINDING_MAX]);
 /* Runs a probe in a process of its own, and under a time limit. */
 bool probe_run(probe *trial, char finding[FINDING_MAX]);
 
+/* These write a finding, the second from errno, and return false. */
+bool probe_report(char *finding, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool probe_refused(char *finding, const char *call);
+
 probe probe_memfd, probe_abstract_sockets, probe_device, probe_proc, probe_cross_memory,
     probe_populate, probe_robust_futex, probe_pidfd;

@@ -15,11 +15,16 @@ static const struct {
     unsigned number;
 } calls[] = {
     {"connect", SYS_connect},
+    {"io_uring_enter", SYS_io_uring_enter},
+    {"io_uring_register", SYS_io_uring_register},
+    {"io_uring_setup", SYS_io_uring_setup},
     {"madvise", SYS_madvise},
     {"memfd_create", SYS_memfd_create},
     {"pidfd_open", SYS_pidfd_open},
+    {"process_vm_readv", SYS_process_vm_readv},
     {"process_vm_writev", SYS_process_vm_writev},
     {"set_robust_list", SYS_set_robust_list},
+    {"userfaultfd", SYS_userfaultfd},
 };
 
 static int install_filter(unsigned number, unsigned action)

@@ -1,0 +1,67 @@
+/* Programs that start as root and become another user, which also makes them undumpable. */
+#include "restricted/workload.h"
+#include "support/operations.h"
+
+#include <grp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#define NOBODY 65534
+
+static void become_nobody(void *unused)
+{
+    (void)unused;
+    if (setgroups(0, NULL) != 0 || setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
+        skip_test("only root can become another user");
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* The change has cleared it. */
+    const char *libraries = getenv("LD_PRELOAD");
+    const char *last = libraries ? strrchr(libraries, ':') : NULL;
+    if (!libraries || access(last ? last + 1 : libraries, R_OK) != 0)
+        skip_test("the build folder is closed to other users");
+}
+
+static void drop_privileges(struct peer *peer)
+{
+    become_nobody(NULL);
+    peer_call(peer, become_nobody, NULL, 0);
+}
+
+static void run_new_workload(struct peer *peer)
+{
+    struct workload workload = workload_open(peer, HOME, AWAY);
+    workload_run(&workload);
+}
+
+static void before_opening_the_device(struct peer *peer)
+{
+    drop_privileges(peer);
+    run_new_workload(peer);
+}
+
+static void after_opening_the_device(struct peer *peer)
+{
+    struct workload workload = workload_open(peer, HOME, AWAY);
+    workload_run(&workload);
+    drop_privileges(peer);
+    workload_run(&workload);
+    run_new_workload(peer);
+}
+
+static void while_the_peer_stays_root(struct peer *peer)
+{
+    struct workload workload = workload_open(peer, HOME, HOME);
+    become_nobody(NULL);
+    workload_run(&workload);
+    expect_all_operations(NULL, peer);
+    connection_open(NULL, peer);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        PEER_TEST(before_opening_the_device),
+        PEER_TEST(after_opening_the_device),
+        PEER_TEST(while_the_peer_stays_root),
+    };
+    return run_device_tests(tests, argc, argv);
+}

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #undef inject
 #undef expect_stat
@@ -15,10 +16,11 @@
         va_end(arguments);                                \
     } while (0)
 
-static void run(const char *command)
+#define EXIT_NO_ANSWER 75
+
+static int run(const char *command)
 {
-    if (system(command) != 0) // NOLINT(cert-env33-c): the test wrote it.
-        fail_test("failed: %s", command);
+    return system(command); // NOLINT(cert-env33-c): the test wrote it.
 }
 
 static pid_t pid_of(const struct peer *owner)
@@ -33,7 +35,8 @@ void inject(struct peer *owner, const char *format, ...)
     FORMAT(spec, format);
     snprintf(command, sizeof(command), "LD_PRELOAD= '%s' fault %s %d", NONIC_TOOL, spec,
              pid_of(owner));
-    run(command);
+    if (run(command) != 0)
+        fail_test("failed: %s", command);
 }
 
 void expect_stat(struct peer *owner, const char *format, ...)
@@ -43,9 +46,14 @@ void expect_stat(struct peer *owner, const char *format, ...)
     FORMAT(condition, format);
     snprintf(command, sizeof(command),
              "unset LD_PRELOAD; '%s' stat --json --interval 10ms %d | jq -n "
-             "'input.processes[0] | if %s then empty else halt_error end'",
-             NONIC_TOOL, pid_of(owner), condition);
-    run(command);
+             "'input.processes[0] | if %s then empty elif .answers == false then halt_error(%d) "
+             "else halt_error end'",
+             NONIC_TOOL, pid_of(owner), condition, EXIT_NO_ANSWER);
+    /* The tool waits only a moment for a process, which a busy host may not run so soon. */
+    int status;
+    WAIT_UNTIL((status = run(command)) != W_EXITCODE(EXIT_NO_ANSWER, 0));
+    if (status != 0)
+        fail_test("failed: %s", command);
 }
 
 bool is_on_wire(void)

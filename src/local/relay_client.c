@@ -145,8 +145,10 @@ enum verdict relay_submit(struct relay_client *relay, struct attempt *attempt)
         return VERDICT_FAILED;
     }
     /* An earlier requester, or we before a reset, may have left a batch there. */
-    if ((target->type == QPT_XRC_DOOR && !take_turn(relay, attempt->qp)) ||
-        load_acquire(&relay->area->served) != relay->sequence) {
+    bool has_turn = target->type != QPT_XRC_DOOR || take_turn(relay, attempt->qp);
+    if (!has_turn || load_acquire(&relay->area->served) != relay->sequence) {
+        if (has_turn) /* It may have died before it told the owner. */
+            target_send_mail(target, 0);
         if (!relay->offset)
             end_turn(relay);
         return VERDICT_BUSY;

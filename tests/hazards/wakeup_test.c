@@ -1,9 +1,11 @@
-/* A sender that dies between disarming a CQ and waking its channel loses nobody an event. */
+/* A sender that dies just before a wake-up, of a channel or of an owner, holds up nobody else. */
 #include "hazards/process.h"
+#include "support/xrc.h"
 
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 
 /* The wake-up is then left undone, just as if the sender had died. */
@@ -57,8 +59,49 @@ static void each_cq_of_the_channel_gets_its_event(struct peer *peer)
     assert_int_equal(seen, 3);
 }
 
+struct relayed_atomic {
+    const struct endpoint *sender;
+    struct buffer word; /* In no whole page of a region, so its owner has to run the atomic. */
+};
+
+static void post_atomic(const struct relayed_atomic *atomic)
+{
+    post(atomic->sender, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .id = 1,
+         .local = sge_at(&atomic->sender->buffer, 0, 8), .remote = remote_at(&atomic->word, 0));
+}
+
+/* The filter binds only this thread. */
+static void *post_without_ringing(void *atomic)
+{
+    refuse_writes(NULL);
+    post_atomic(atomic);
+    return NULL;
+}
+
+static void a_batch_that_nobody_announced_does_not_block_an_xrc_srq(void)
+{
+    int domain_file = create_domain_file();
+    struct peer *owner = peer_start();
+    struct xrc_connection connection = open_connection(NULL, domain_file);
+    struct sink sink = open_sink(owner, domain_file, &connection);
+    struct relayed_atomic atomic = {toward(&connection, &sink),
+                                    buffer_open(owner, sink.end.pd, 8, 64, FULL_ACCESS)};
+    post_atomic(&atomic);
+    expect_send(atomic.sender, 1, IBV_WC_SUCCESS);
+
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, post_without_ringing, &atomic), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    reconnect_pair(&connection.sender, &connection.receiver);
+    post_atomic(&atomic);
+    expect_send(atomic.sender, 1, IBV_WC_SUCCESS);
+}
+
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {PEER_TEST(each_cq_of_the_channel_gets_its_event)};
+    const struct CMUnitTest tests[] = {
+        PEER_TEST(each_cq_of_the_channel_gets_its_event),
+        DEVICE_TEST(a_batch_that_nobody_announced_does_not_block_an_xrc_srq),
+    };
     return run_device_tests(tests, argc, argv);
 }

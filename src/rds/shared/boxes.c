@@ -121,13 +121,24 @@ void rds_inbox_announce(struct rds_inbox *inbox, const struct held *far_end)
 
 void rds_inbox_settle(struct rds_inbox *inbox, int near_end, const struct held *far_end, bool force)
 {
+    bool owes_signal = load_relaxed(&inbox->watched_until);
+    if (owes_signal)
+        store_relaxed(&inbox->watched_until, 0);
     full_barrier();
     if ((force || load_relaxed(&inbox->is_signalled)) && !rds_inbox_has_news(inbox)) {
         discard_bytes(near_end);
         store_relaxed(&inbox->is_signalled, false);
         full_barrier();
+        owes_signal = true;
     }
-    signal_descriptor(inbox, far_end);
+    /* A producer may have left its signal to us. The flag is then no proof of a byte: a later one
+     * may have set it and died. */
+    if (owes_signal && rds_inbox_has_news(inbox)) {
+        atomic_store(&inbox->is_signalled, true);
+        send_bytes(held_fd(far_end), "", 1);
+    } else {
+        signal_descriptor(inbox, far_end);
+    }
 }
 
 bool rds_outbox_is_full(struct rds_outbox *outbox)

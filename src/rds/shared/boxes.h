@@ -37,7 +37,8 @@ bool rds_inbox_has_news(struct rds_inbox *inbox);
 /* Makes the descriptor readable, after news was added. */
 void rds_inbox_announce(struct rds_inbox *inbox, const struct held *far_end);
 
-/* Makes readability match the news. `force` also takes a byte that came late. For consumers. */
+/* Ends a spin, and makes readability match the news. `force` also takes a byte that came late. For
+ * consumers. */
 void rds_inbox_settle(struct rds_inbox *inbox, int near_end, const struct held *far_end,
                       bool force);
 

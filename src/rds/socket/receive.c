@@ -144,8 +144,6 @@ static ssize_t take(struct receiving *receiving, bool is_stale)
         receiving->message->msg_namelen = 0;
     else
         result = take_parcel(receiving);
-    if (load_relaxed(&inbox->watched_until))
-        store_relaxed(&inbox->watched_until, 0);
     rds_inbox_settle(inbox, receiving->fd, &receiving->socket->far_end,
                      is_stale && result == NOTHING);
     pthread_mutex_unlock(&inbox->consumer_lock);

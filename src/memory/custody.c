@@ -116,6 +116,25 @@ bool custody_take(struct custody *custody, uint64_t start, uint64_t length)
     return false;
 }
 
+static bool copy_page(const struct custody *custody, uint64_t to, uint64_t offset)
+{
+    struct uffdio_copy copy = {to + offset, custody->aside + offset, page_size(), 0, 0};
+    return page_is_zero(copy.src) || control(custody->fd, UFFDIO_COPY, &copy);
+}
+
+/* A write would need the file's lock, which a thread that waits for our pages may hold. */
+bool custody_copy_to_file(const struct custody *custody, int fd, uint64_t offset)
+{
+    void *view = pages_map(NULL, custody->length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+    if (!view)
+        return false;
+    bool is_going = watch(custody, (uintptr_t)view, UFFDIO_REGISTER_MODE_MISSING);
+    for (uint64_t done = 0; is_going && done < custody->length; done += page_size())
+        is_going = copy_page(custody, (uintptr_t)view, done);
+    pages_unmap(view, custody->length);
+    return is_going;
+}
+
 void custody_discard(struct custody *custody)
 {
     control(custody->fd, UFFDIO_WAKE, &(struct uffdio_range){custody->start, custody->length});
@@ -125,13 +144,9 @@ void custody_discard(struct custody *custody)
 /* A page that was never taken reads as zeros here, and one of zeros comes back by itself. */
 void custody_give_back(struct custody *custody)
 {
-    for (uint64_t done = 0; done < custody->length; done += page_size()) {
-        struct uffdio_copy copy = {custody->start + done, custody->aside + done, page_size(), 0, 0};
-        if (page_is_zero(copy.src))
-            continue;
-        while (!control(custody->fd, UFFDIO_COPY, &copy) && (errno == EAGAIN || errno == ENOMEM))
+    for (uint64_t done = 0; done < custody->length; done += page_size())
+        while (!copy_page(custody, custody->start, done) && (errno == EAGAIN || errno == ENOMEM))
             continue; /* The bytes must not be lost. */
-    }
     control(custody->fd, UFFDIO_UNREGISTER,
             &(struct uffdio_range){custody->start, custody->length});
     custody_discard(custody);

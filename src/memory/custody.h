@@ -18,9 +18,11 @@ struct custody {
 bool custody_open(struct custody *custody);
 void custody_close(struct custody *custody);
 
-/* All of the range or none. Until one of the next two calls, the caller must touch neither the
- * range nor the heap, which may lie in it. */
+/* All of the range or none. Until it discards them or gives them back, the caller must touch
+ * neither the range nor the heap, which may lie in it. */
 bool custody_take(struct custody *custody, uint64_t start, uint64_t length);
+/* Into a hole of a memfd. Pages of zeros stay holes. */
+bool custody_copy_to_file(const struct custody *custody, int fd, uint64_t offset);
 /* The caller has mapped something else over the range. */
 void custody_discard(struct custody *custody);
 void custody_give_back(struct custody *custody);

@@ -23,11 +23,13 @@
 #define PIECE (UINT64_C(16) << 20)
 /* Room for a moved-back mapping to grow by mremap without meeting the next extent. */
 #define SPACING (UINT64_C(1) << 36)
+#define LONGEST_GUARD (UINT64_C(64) << 10)
 
 static struct {
     struct table table;
     struct interval *tree;
-    struct spinlock tree_lock; /* Held while the tree changes. */
+    struct interval arriving;  /* What is being moved in. */
+    struct spinlock tree_lock; /* Held while those two change. */
     uint64_t next_offset;
     uint64_t bytes;
     uint64_t rested_at; /* When the time spent so far will have been earned back. */
@@ -76,7 +78,8 @@ struct extent *extent_next(const struct extent *previous, uint64_t start, uint64
 bool extents_overlap(uint64_t start, uint64_t end)
 {
     spin_lock(&extents.tree_lock);
-    bool found = interval_next(extents.tree, NULL, start, end);
+    bool found = interval_next(extents.tree, NULL, start, end) ||
+                 (start < extents.arriving.end && extents.arriving.start < end);
     spin_unlock(&extents.tree_lock);
     return found;
 }
@@ -98,6 +101,19 @@ static bool holds(const struct mapping *mapping, const void *address)
     return (uintptr_t)address - mapping->start < mapping->end - mapping->start;
 }
 
+/* That is how the stack of a thread looks. */
+static bool lies_above_a_guard(const struct mapping *mapping)
+{
+    struct mapping_reader reader;
+    struct mapping below;
+    if (!mappings_open(&reader))
+        return true;
+    bool found = mappings_next(&reader, mapping->start - 1, &below);
+    mappings_close(&reader);
+    return found && below.end == mapping->start && below.protection == PROT_NONE &&
+           below.end - below.start <= LONGEST_GUARD;
+}
+
 /* The move itself needs our stack, and among threads it would wait for our own variables. */
 static bool is_movable(const struct mapping *mapping, bool alone)
 {
@@ -105,7 +121,7 @@ static bool is_movable(const struct mapping *mapping, bool alone)
     return (mapping->kind == MAPPING_PLAIN || (alone && mapping->kind == MAPPING_SEGMENT)) &&
            !mapping->is_shared && mapping->protection == (PROT_READ | PROT_WRITE) &&
            !mapping->has_fork_advice && !holds(mapping, __builtin_frame_address(0)) &&
-           (alone || !holds(mapping, &home));
+           (alone || !(holds(mapping, &home) || lies_above_a_guard(mapping)));
 }
 
 static struct interval longest_movable_run(uint64_t start, uint64_t end, bool alone)
@@ -145,31 +161,33 @@ static bool copy_to_file(uint64_t start, uint64_t end, uint64_t offset)
     return true;
 }
 
-/* The bytes of [start, start + length) are at `source`. */
-static bool replace(uint64_t start, uint64_t length, uint64_t source, uint64_t offset, int flags)
+static bool map_file(uint64_t start, uint64_t length, uint64_t offset, int flags)
 {
-    return copy_to_file(source, source + length, offset) &&
-           pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE, flags, home.fd, offset);
+    return pages_map(pointer_from(start), length, PROT_READ | PROT_WRITE, flags, home.fd, offset);
 }
 
-static bool replace_in_company(struct custody *custody, uint64_t start, uint64_t length,
-                               uint64_t offset, int flags)
+/* `custody` is NULL if nothing else runs. */
+static bool replace(uint64_t start, uint64_t length, uint64_t offset, int flags,
+                    struct custody *custody)
 {
+    if (!custody)
+        return copy_to_file(start, start + length, offset) &&
+               map_file(start, length, offset, flags);
     if (!custody_take(custody, start, length))
         return false;
-    bool replaced = replace(start, length, custody->aside, offset, flags);
+    bool replaced =
+        custody_copy_to_file(custody, home.fd, offset) && map_file(start, length, offset, flags);
     (replaced ? custody_discard : custody_give_back)(custody);
     return replaced;
 }
 
-/* Returns how far it got. `custody` is NULL if nothing else runs. */
+/* Returns how far it got. */
 static uint64_t swap_in(uint64_t start, uint64_t end, uint64_t offset, struct custody *custody)
 {
     int flags = MAP_SHARED | MAP_FIXED | (end - start <= PIECE ? MAP_POPULATE : 0);
     while (start < end) {
         uint64_t length = min_u64(end - start, PIECE);
-        if (!(custody ? replace_in_company(custody, start, length, offset, flags)
-                      : replace(start, length, start, offset, flags))) {
+        if (!replace(start, length, offset, flags, custody)) {
             pages_punch(home.fd, offset, length);
             break;
         }
@@ -215,6 +233,14 @@ static struct extent *move(uint64_t start, uint64_t end, struct custody *custody
     return extent;
 }
 
+/* Another thread that changes these pages then waits for the move, and undoes it. */
+static void announce(uint64_t start, uint64_t end)
+{
+    spin_lock(&extents.tree_lock);
+    extents.arriving = (struct interval){.start = start, .end = end};
+    spin_unlock(&extents.tree_lock);
+}
+
 struct extent *extent_move_in(uint64_t start, uint64_t end)
 {
     start = align_up(start, page_size());
@@ -228,7 +254,9 @@ struct extent *extent_move_in(uint64_t start, uint64_t end)
     if (!alone && !custody_open(&custody))
         return NULL;
     uint64_t work = clock_work();
+    announce(start, end);
     struct extent *extent = move(start, end, alone ? NULL : &custody);
+    announce(0, 0);
     if (alone)
         solitude_end(&solitude);
     else
@@ -365,7 +393,8 @@ void extent_move_back(struct extent *extent, bool still_mapped_elsewhere)
     peers_unmap_own_window(extent->index);
 
     struct solitude solitude;
-    bool alone = solitude_begin(&solitude);
+    bool holds_our_stack = (uintptr_t)&solitude - extent->range.start < length + page_size();
+    bool alone = !holds_our_stack && solitude_begin(&solitude);
     bool stuck = false;
     if (swap_back_parts(extent, false, alone, &stuck) < length)
         swap_back_parts(extent, true, alone, &stuck);

@@ -205,6 +205,25 @@ static void the_block_of_the_registering_thread_stays_put(void)
     companion_stop(&sleeper);
 }
 
+static void *register_other_stack(void *bytes)
+{
+    buffer_register(NULL, NULL, bytes, HALF, FULL_ACCESS);
+    assert_string_equal(permissions_at((uint8_t *)bytes + HALF / 2), "rw-p");
+    return NULL;
+}
+
+static void *lend_stack(void *unused)
+{
+    uint8_t bytes[HALF] = {1};
+    thread_join(thread_start(register_other_stack, bytes));
+    return unused;
+}
+
+static void the_stack_of_another_thread_stays_put(void)
+{
+    thread_join(thread_start(lend_stack, NULL));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +233,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(the_kernel_writes_while_pages_move_back),
         DEVICE_TEST(threads_and_the_kernel_write_while_pages_move_in),
         DEVICE_TEST(a_move_that_fails_midway_loses_nothing),
+        DEVICE_TEST(the_stack_of_another_thread_stays_put),
         DEVICE_TEST(the_block_of_the_registering_thread_stays_put),
     };
     return run_device_tests(tests, argc, argv);

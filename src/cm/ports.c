@@ -49,8 +49,10 @@ static uint16_t pick_port(struct cm_ports *ports, uint16_t space, unsigned first
 {
     unsigned count = last - first + 1;
     unsigned start = (unsigned)(random_next(&ports->seed) % count);
-    /* A stride that is prime to the count visits every port, and builds no long runs. */
-    const uint64_t stride = 7919;
+    /* A stride that is prime to the count visits every port. With only one, runs would build up. */
+    static const uint16_t primes[] = {101,  503,  1009, 1511, 2003, 2503, 3001, 4001,
+                                      4507, 5003, 5501, 6007, 6521, 7001, 7507, 7919};
+    uint64_t stride = primes[random_next(&ports->seed) % ARRAY_SIZE(primes)];
     for (unsigned i = 0; i < count; i++) {
         uint16_t port = (uint16_t)(first + (start + i * stride) % count);
         if (!index_find(&ports->by_service, cm_service(space, port)))

@@ -43,13 +43,13 @@ bool cm_early_ignore(uint64_t service)
     return closing && now < closing->grace_end;
 }
 
-bool cm_early_keep(struct cm_id *caller, uint64_t service)
+bool cm_early_keep(struct cm_id *caller, uint64_t service, bool is_bound)
 {
     uint64_t now = clock_now();
     if (!caller->grace_end)
         caller->grace_end = now + GRACE;
     list_remove(&caller->caller_link);
-    if (now >= caller->grace_end || !find_closing(service, now))
+    if (now >= caller->grace_end || !(is_bound || find_closing(service, now)))
         return false;
     list_append(&callers, &caller->caller_link);
     return true;

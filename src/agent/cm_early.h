@@ -1,7 +1,8 @@
 /* Callers that come just before their listener. Some servers close a port and listen on it again
- * while their client is already connecting, and win that race on hardware only because the client
- * needs milliseconds to make a QP. So a request for a port that a living program has lately closed
- * waits a moment before it is rejected. */
+ * while their client is already connecting, or name a port to it before they listen there. They win
+ * that race on hardware only because the client needs milliseconds to make a QP. So a request for a
+ * port that is bound, or that a living program has lately closed, waits a moment before it is
+ * rejected. */
 #pragma once
 
 #include "agent/cm_ids.h"
@@ -9,9 +10,9 @@
 void cm_early_note_closing(const struct cm_id *listener);
 
 /* Nobody listens for `service`. Returns whether the caller is kept waiting. */
-bool cm_early_keep(struct cm_id *caller, uint64_t service);
+bool cm_early_keep(struct cm_id *caller, uint64_t service, bool is_bound);
 
-/* The same for a caller on another host, which repeats its request by itself. */
+/* The same, for a closed port only, if the caller is on another host and repeats its request. */
 bool cm_early_ignore(uint64_t service);
 
 /* Has the callers whose wait ends by `time` repeat their requests. */

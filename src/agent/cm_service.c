@@ -78,8 +78,11 @@ static enum cm_admission admit(struct cm_engine *unused, const struct cm_route *
     struct cm_id *caller = find_caller(route, request);
     if (!port && route->gateway)
         return cm_early_ignore(request->service) ? CM_NOT_NOW : CM_NO_LISTENER;
-    if (!port)
-        return caller && cm_early_keep(caller, request->service) ? CM_NOT_NOW : CM_NO_LISTENER;
+    if (!port) {
+        bool is_bound = ports_has_idle_binding(&ports, request->service);
+        bool waits = caller && cm_early_keep(caller, request->service, is_bound);
+        return waits ? CM_NOT_NOW : CM_NO_LISTENER;
+    }
     struct cm_id *listener = container_of(port, struct cm_id, port);
     if (!may_reach(listener, route, request))
         return CM_NO_LISTENER;

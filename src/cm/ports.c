@@ -120,6 +120,15 @@ static bool serves(const struct cm_binding *binding, const struct in6_addr *addr
     return !binding->is_one_family || is_same_family(&binding->address, address);
 }
 
+bool ports_has_idle_binding(struct cm_ports *ports, uint64_t service)
+{
+    index_for_each(link, &ports->by_service, service) {
+        if (!container_of(link, struct cm_port, link)->binding.is_listening)
+            return true;
+    }
+    return false;
+}
+
 struct cm_port *ports_find_listener(struct cm_ports *ports, const struct cm_message *request)
 {
     struct cm_ip_header header;

@@ -3,6 +3,7 @@
 #include "core/qp_modify.h"
 #include "verbs/objects.h"
 #include "verbs/paths.h"
+#include "verbs/turns.h"
 #include "wire/wire.h"
 
 /* As in libibverbs, the public `state` changes only in the calls below. */
@@ -24,6 +25,8 @@ NONIC_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attribute
     int error = qp_modify(qp, attributes, (unsigned)mask, choose_path);
     if (!error && mask & IBV_QP_STATE)
         ibv->state = attributes->qp_state;
+    if (!error && mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_RTR)
+        take_turns_if_confined(qp);
     spin_unlock(&qp->lock);
     return with_errno(error);
 }

@@ -56,6 +56,14 @@ static const struct check {
         .cure = "use Linux 5.14 or later",
     },
     {
+        .name = "userfaultfd",
+        .trial = probe_userfaultfd,
+        .purpose = "lets memory be mapped into peers while other threads run",
+        .loss = "memory that is registered after threads have started takes the slower ways",
+        .cure = "use Linux 6.8 or later, with access to /dev/userfaultfd or, where there is no "
+                "seccomp filter, sysctl vm.unprivileged_userfaultfd=1",
+    },
+    {
         .name = "robust futexes",
         .trial = probe_robust_futex,
         .purpose = "show a peer's death at once",
@@ -73,8 +81,8 @@ static const struct check {
         .name = "processors",
         .trial = probe_processors,
         .purpose = "let two programs spin at once",
-        .loss = "programs that spin take turns, so each message waits for a time slice of some ms",
-        .cure = "allow a second CPU, or wait for completion events, as with perftest -e",
+        .loss = "programs take turns, and one that spins on memory waits a time slice per message",
+        .cure = "allow a second CPU, or wait with ibv_poll_cq or completion events",
         .is_note = true,
     },
     {

@@ -1,5 +1,6 @@
 #include "tool/probes.h"
 
+#include "memory/custody.h"
 #include "tool/environment.h"
 
 #include <dlfcn.h>
@@ -211,6 +212,21 @@ bool probe_populate(char finding[FINDING_MAX])
     size_t size = (size_t)getpagesize();
     void *page = mmap(NULL, size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return madvise(page, size, MADV_POPULATE_WRITE) == 0 || probe_refused(finding, "madvise");
+}
+
+bool probe_userfaultfd(char finding[FINDING_MAX])
+{
+    /* In the middle, as the pages beside a thread's own block are never taken. */
+    size_t size = (size_t)getpagesize();
+    char *pages = mmap(NULL, 9 * size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return probe_refused(finding, "mmap");
+    char *page = pages + 4 * size;
+    *page = 1;
+    struct custody custody;
+    if (!custody_open(&custody))
+        return probe_refused(finding, "userfaultfd");
+    return custody_take(&custody, (uintptr_t)page, size) || probe_refused(finding, "UFFDIO_MOVE");
 }
 
 static uint32_t *futex_word;

@@ -56,12 +56,34 @@ static void while_the_peer_stays_root(struct peer *peer)
     connection_open(NULL, peer);
 }
 
+static void kill_agent(void *unused)
+{
+    (void)unused;
+    agent_kill();
+}
+
+static void and_then_the_agent_dies(void)
+{
+    enter_new_fabric(NULL);
+    struct peer *root = peer_start();
+    struct peer *peer = peer_start();
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    expect_working(&a, &b);
+    drop_privileges(peer);
+    peer_call(root, kill_agent, NULL, 0);
+    expect_operations_between(&a, &b);
+    expect_all_operations(NULL, peer);
+    connection_open(NULL, peer);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         PEER_TEST(before_opening_the_device),
         PEER_TEST(after_opening_the_device),
         PEER_TEST(while_the_peer_stays_root),
+        DEVICE_TEST(and_then_the_agent_dies),
     };
     return run_device_tests(tests, argc, argv);
 }

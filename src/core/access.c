@@ -1,6 +1,7 @@
 #include "core/access.h"
 
 #include "base/spinlock.h"
+#include "base/weak_order.h"
 
 /* New stretches count in the current phase, so the other one's count can only fall. */
 static struct {
@@ -18,6 +19,7 @@ void access_begin(void)
         return;
     own_phase = load_relaxed(&accesses.phase);
     atomic_fetch_add(&accesses.inside[own_phase], 1);
+    barrier_after_update();
 }
 
 void access_end(void)

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "base/log.h"
+#include "base/weak_order.h"
 #include "core/channel.h"
 #include "core/cq_audit.h"
 #include "core/cq_sources.h"
@@ -166,6 +167,7 @@ void cq_arm(struct cq *cq, bool solicited_only)
     cq->look_deep = true;
     cq->left_backlog = false;
     atomic_fetch_or(&cq->shared->signal, CQ_ARMED_SOLICITED | (solicited_only ? 0 : CQ_ARMED));
+    barrier_after_update();
     cq_unlock(cq);
 }
 

@@ -1,6 +1,7 @@
 #include "core/cq_audit.h"
 
 #include "base/clock.h"
+#include "base/weak_order.h"
 #include "core/channel.h"
 #include "core/cq_sources.h"
 #include "core/harvest.h"
@@ -34,6 +35,7 @@ void cq_audit(struct timer *timer)
     if (!is_polled)
         atomic_fetch_or(&cq->shared->signal,
                         CQ_AUDIT_DEFERRED | (cq->demand > cq->mask ? CQ_AUDIT_ANY : 0));
+    barrier_after_update();
     cq_sources_settle(cq);
     cq->audited.polls = cq->polls;
     cq->audited.tail = cq->tail;

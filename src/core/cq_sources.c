@@ -1,5 +1,6 @@
 #include "core/cq_sources.h"
 
+#include "base/weak_order.h"
 #include "core/access.h"
 #include "core/harvest.h"
 
@@ -132,6 +133,7 @@ static void cool(struct cq *cq, struct hot_bucket *hot)
     uint32_t bucket = hot->bucket;
     *hot = cq->hot[--cq->hot_count];
     set_watched(cq, bucket, false);
+    barrier_after_update();
     /* A sender may have just seen it watched. */
     ready_set_add(&cq->shared->ready, bucket);
 }
@@ -168,6 +170,7 @@ void cq_add_demand(struct cq *cq, int64_t depth)
     choose_sole_queue(cq);
     if (cq->demand > cq->mask)
         atomic_fetch_or(&cq->shared->signal, CQ_AUDIT_ANY);
+    barrier_after_update();
     cq_unlock(cq);
 }
 

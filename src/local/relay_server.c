@@ -1,6 +1,7 @@
 #include "local/relay_server.h"
 
 #include "base/direct_io.h"
+#include "base/weak_order.h"
 #include "core/harvest.h"
 #include "core/responder.h"
 #include "core/window.h"
@@ -35,7 +36,14 @@ static bool copy_in(const struct relay_server *relay, const struct relay_record 
     last->iov_len -= tail;
     parts[count++] = (struct iovec){(char *)last->iov_base + last->iov_len, tail};
     uint64_t data = relay_area_offset(relay->incarnation) + offsetof(struct relay_area, data);
-    return direct_read_at(home.fd, parts, count, data + record->data_offset, record->length);
+    data += record->data_offset;
+    if (STORES_KEEP_ORDER)
+        return direct_read_at(home.fd, parts, count, data, record->length);
+    size_t body = record->length - tail;
+    if (body && !direct_read_at(home.fd, parts, count - 1, data, body))
+        return false;
+    full_barrier();
+    return direct_read_at(home.fd, &parts[count - 1], 1, data + body, tail);
 }
 
 static bool copy_out(const struct relay_server *relay, const struct relay_record *record,

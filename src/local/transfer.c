@@ -1,5 +1,6 @@
 #include "local/transfer.h"
 
+#include "base/weak_order.h"
 #include "memory/mappings.h"
 
 #include <errno.h>
@@ -91,6 +92,14 @@ static uint64_t next_chunk(const struct seen_region *region, uint64_t iova, uint
     return reaches_mapping ? min_u64(length, region->mapped_iova - iova) : length;
 }
 
+/* The kernel puts no barrier between the buffers of one call. So the end of a message gets a call
+ * of its own, after the barrier of a new guard. */
+static uint64_t body_or_tail(uint64_t address, uint64_t length)
+{
+    size_t tail = message_tail(address + length, length);
+    return length > tail ? length - tail : tail;
+}
+
 enum transfer_result transfer(struct target *target, struct span *local, uint64_t iova,
                               uint64_t length, enum transfer_kind kind)
 {
@@ -98,6 +107,8 @@ enum transfer_result transfer(struct target *target, struct span *local, uint64_
     while (length && result == TRANSFER_DONE) {
         char *mapped = NULL;
         uint64_t chunk = next_chunk(&target->region, iova, length, &mapped);
+        if (!STORES_KEEP_ORDER && !mapped && kind == TRANSFER_WRITE && chunk == length)
+            chunk = body_or_tail(region_address(&target->region.facts, iova), length);
         if ((!mapped || chunk > SHORT_COPY) &&
             !(target_announce(target, target->region.facts.key, !mapped) &&
               target_region_is_current(target)))

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/weak_order.h"
 #include "shm/layout.h"
 
 /* How long an owner waits for a visitor of something that it is taking away. */
@@ -55,6 +56,7 @@ static ALWAYS_INLINE void guard_enter(struct guard *guard, struct guard_row *row
     guard->value = guard_next_value(guard, qpn, key);
     if (unlikely(!atomic_compare_exchange_strong(guard->word, &idle, guard->value)))
         guard_enter_any(guard, row);
+    barrier_after_update();
 }
 
 /* Announces another region, or a cross-memory call. False if we were evicted. */
@@ -64,6 +66,7 @@ static inline bool guard_change(struct guard *guard, uint32_t key, bool cross)
     uint64_t next = guard_next_value(guard, guard_qpn(expected), key) | (cross ? GUARD_CROSS : 0);
     if (unlikely(!atomic_compare_exchange_strong(guard->word, &expected, next)))
         return false;
+    barrier_after_update();
     guard->value = next;
     return true;
 }

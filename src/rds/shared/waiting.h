@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "base/weak_order.h"
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -13,7 +14,9 @@ struct rds_event {
 
 static inline uint32_t rds_event_prepare(struct rds_event *event)
 {
-    return atomic_fetch_or(&event->word, 1) | 1;
+    uint32_t ticket = atomic_fetch_or(&event->word, 1) | 1;
+    barrier_after_update();
+    return ticket;
 }
 
 static inline bool rds_event_has_sleepers(struct rds_event *event)

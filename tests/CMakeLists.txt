@@ -13,6 +13,13 @@ set(SLOTS_OF_A_SPINNING_PAIR 4)
 add_custom_target(thread_tests)
 add_dependencies(thread_tests nonic)
 
+# Time-outs are this many times as long.
+set(PATIENCE 1)
+if(CMAKE_CROSSCOMPILING)
+  set(PATIENCE 10)
+endif()
+math(EXPR unit_test_seconds "60 * ${PATIENCE}")
+
 # nonic_unit_tests(LAYER...): each *_test.c of the current folder is a cmocka program, linked
 # straight to those layers.
 function(nonic_unit_tests)
@@ -24,7 +31,7 @@ function(nonic_unit_tests)
     add_executable(${suite}_${name} ${source})
     target_link_libraries(${suite}_${name} PRIVATE ${layers} PkgConfig::CMOCKA)
     add_test(NAME ${suite}/${name} COMMAND ${suite}_${name})
-    set_tests_properties(${suite}/${name} PROPERTIES TIMEOUT 60 LABELS unit)
+    set_tests_properties(${suite}/${name} PROPERTIES TIMEOUT ${unit_test_seconds} LABELS unit)
   endforeach()
 endfunction()
 

@@ -126,12 +126,15 @@ static int run(struct launch *launch)
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pid_t child =
-        plain_clone(go_between, launch->stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK, launch);
+    char *stack = launch->stacks[0] + STACK_SIZE;
+    pid_t child = plain_clone(go_between, stack, CLONE_VM | CLONE_VFORK, launch);
+    /* qemu-user makes no child without an exit signal. */
+    if (child < 0 && errno == EINVAL)
+        child = plain_clone(go_between, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
     if (child < 0)
         launch->error = errno;
     else
-        waitpid(child, NULL, __WCLONE);
+        waitpid(child, NULL, __WALL);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return launch->error;
 }

@@ -34,7 +34,8 @@ set_target_properties(outer PROPERTIES BUILD_RPATH "$ORIGIN/../inner")
 preload_test(loading_test)
 target_link_options(preload_loading_test PRIVATE "LINKER:--enable-new-dtags")
 set_target_properties(preload_loading_test PROPERTIES BUILD_RPATH "$ORIGIN/outer")
-target_compile_definitions(preload_loading_test PRIVATE IBVERBS_PATH="${IBVERBS_LIBRARY}")
+target_compile_definitions(preload_loading_test PRIVATE IBVERBS_PATH="${IBVERBS_LIBRARY}"
+                           EMULATOR_THREADS=$<BOOL:${CMAKE_CROSSCOMPILING}>)
 
 add_executable(preload_sanitized sanitized.c)
 target_compile_options(preload_sanitized PRIVATE -fsanitize=address)

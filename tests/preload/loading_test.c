@@ -15,7 +15,8 @@ static void an_idle_library_starts_no_thread(void **state)
 {
     (void)state;
     struct dirent **threads = NULL;
-    assert_int_equal(scandir("/proc/self/task", &threads, NULL, NULL), 3); /* With . and .. */
+    int count = scandir("/proc/self/task", &threads, NULL, NULL) - 2; /* Without . and .. */
+    assert_int_equal(count, 1 + EMULATOR_THREADS);
 }
 
 /* As NCCL does. */

@@ -4,7 +4,8 @@
 
 struct name name_of(const char *address, uint16_t port)
 {
-    struct name name = {.ipv6 = {AF_INET6, htons(port)}, .length = sizeof(name.ipv6)};
+    struct name name = {.ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)},
+                        .length = sizeof(name.ipv6)};
     if (inet_pton(AF_INET6, address, &name.ipv6.sin6_addr) == 1)
         return name;
     name.ipv4.sin_family = AF_INET;

@@ -101,8 +101,10 @@ static void an_allocator_may_fail(void)
     allocator.fails_at = allocator.asked + 1;
     assert_int_equal(ibv_resize_cq(cq, 500), ENOMEM);
     allocator.fails_at = allocator.asked + 1;
-    struct ibv_qp_init_attr init = {
-        .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {4, 4}};
+    struct ibv_qp_init_attr init = {.send_cq = cq,
+                                    .recv_cq = cq,
+                                    .qp_type = IBV_QPT_RC,
+                                    .cap = {.max_send_wr = 4, .max_recv_wr = 4}};
     expect_null(ibv_create_qp(parent, &init), ENOMEM);
     destroy(NULL, cq);
     assert_int_equal(allocator.lent, 0);

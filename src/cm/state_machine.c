@@ -55,6 +55,7 @@ static void send_and_await(struct cm_connection *connection, struct cm_message m
 {
     send_and_keep(connection, message, step);
     connection->retries_left = connection->retries;
+    connection->patient_until = 0;
     bool is_hasty =
         (connection->route.gateway || connection->is_lossy) && connection->timeout > FIRST_REPEAT;
     connection->haste = is_hasty ? connection->timeout - FIRST_REPEAT : 0;
@@ -321,14 +322,14 @@ static void receive_reply(struct cm_connection *connection, const struct cm_mess
     }
 }
 
+/* An MRA puts off giving up, but not the repeats: only they bring back an answer that gets lost. */
 static void receive_patience(struct cm_connection *connection, const struct cm_message *mra,
                              struct cm_step *step)
 {
-    if ((connection->state == CM_REQ_SENT && mra->subject == CM_SUBJECT_REQ) ||
-        (connection->state == CM_REP_SENT && mra->subject == CM_SUBJECT_REP)) {
-        connection->deadline = max_u64(connection->deadline, after(step, mra->sender_timeout));
-        connection->haste = 0;
-    }
+    bool fits = (connection->state == CM_REQ_SENT && mra->subject == CM_SUBJECT_REQ) ||
+                (connection->state == CM_REP_SENT && mra->subject == CM_SUBJECT_REP);
+    if (fits && !connection->patient_until)
+        connection->patient_until = after(step, mra->sender_timeout);
 }
 
 static void receive_rejection(struct cm_connection *connection, const struct cm_message *rejection,
@@ -413,7 +414,12 @@ void connection_expire(struct cm_connection *connection, struct cm_step *step)
     } else if (awaits_answer(connection) && connection->haste) {
         connection->deadline = after(step, connection->timeout - --connection->haste);
         repeat(connection, step);
+    } else if (awaits_answer(connection) && step->now < connection->patient_until) {
+        /* The peer chose both times, and must not draw a flood with them. */
+        connection->deadline = after(step, max_u64(connection->timeout, RESPONSE_TIMEOUT));
+        repeat(connection, step);
     } else if (awaits_answer(connection) && connection->retries_left) {
+        connection->patient_until = 0;
         connection->retries_left--;
         connection->deadline = after(step, connection->timeout);
         repeat(connection, step);

@@ -46,7 +46,8 @@ struct cm_connection {
     uint64_t transaction;
     uint64_t service;
     uint64_t local_guid, remote_guid;
-    uint64_t deadline; /* Zero if there is none. */
+    uint64_t deadline;      /* Zero if there is none. */
+    uint64_t patient_until; /* An MRA has made repeats free until then. */
     uint32_t local_id, remote_id;
     uint32_t local_qpn, remote_qpn;
     uint8_t state;

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #define RETRY (UINT64_C(4096) << 20)
+#define SERVICE (UINT64_C(4096) << 24)
 #define CLIENT_QPN 0x1234
 #define SERVER_QPN 0x5678
 
@@ -92,6 +93,50 @@ static void a_lost_reply_and_a_lost_rtu_are_repeated(void **state)
     rig_run(20 * RETRY);
     expect(passive, CM_EVENT_ESTABLISHED, 0);
     assert_int_equal(active->event_count, 1);
+}
+
+static void a_slow_applications_lost_rtu_is_soon_repeated(void **state)
+{
+    (void)state;
+    request(CM_REQ);
+    act(passive, CM_ACCEPT, reply);
+    rig_run(RETRY);
+    act_unheard(active, CM_ESTABLISH, nothing);
+    rig_run(RETRY);
+    expect(passive, CM_EVENT_ESTABLISHED, 0);
+}
+
+static void so_is_its_lost_rejection(void **state)
+{
+    (void)state;
+    request(CM_REQ);
+    rig_run(RETRY);
+    act_unheard(passive, CM_REJECT, refusal);
+    rig_run(RETRY);
+    expect(active, CM_EVENT_REJECTED, CM_REJECT_BY_CONSUMER);
+}
+
+static void the_patience_with_an_application_has_an_end(void **state)
+{
+    (void)state;
+    request(CM_REQ);
+    rig_run(15 * SERVICE);
+    assert_int_equal(active->event_count, 0);
+    rig_run(2 * SERVICE);
+    expect(active, CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+}
+
+static void patience_with_a_short_time_out_draws_no_flood(void **state)
+{
+    (void)state;
+    struct cm_message message = rig_request(CM_REQ, CLIENT_QPN);
+    message.sender_timeout = 0;
+    active = rig_connect(&message);
+    rig_run(0);
+    act(passive, CM_ACCEPT, reply);
+    rig_run(SECOND);
+    assert_in_range(rig.server.sent_count, 2, 4);
+    assert_int_equal(last_event(passive), CM_EVENT_REQUEST);
 }
 
 static void a_lost_rejection_makes_no_second_request(void **state)
@@ -233,6 +278,10 @@ int main(void)
         TEST(an_unanswered_request_is_sent_sixteen_times),
         TEST(a_slow_application_gets_more_time),
         TEST(a_lost_reply_and_a_lost_rtu_are_repeated),
+        TEST(a_slow_applications_lost_rtu_is_soon_repeated),
+        TEST(so_is_its_lost_rejection),
+        TEST(the_patience_with_an_application_has_an_end),
+        TEST(patience_with_a_short_time_out_draws_no_flood),
         TEST(a_lost_rejection_makes_no_second_request),
         TEST(a_lost_lookup_answer_is_repeated),
         TEST(a_caller_that_gives_up_is_found_without_our_id),

@@ -9,6 +9,13 @@
 #define STORES_LAND MILLISECOND
 /* Only a corrupt row stays full for this long. */
 #define ROW_STUCK (5 * SECOND)
+#define SPARE_ROWS 16U
+
+static struct {
+    atomic_bool is_running;
+    _Atomic uint32_t doubtful_row; /* Its bit may be clear although it is in use. No row is 0. */
+    _Atomic unsigned rows_kept;
+} retirement;
 
 void guard_enter_any(struct guard *guard, struct guard_row *row)
 {
@@ -98,12 +105,59 @@ static bool drain_row(struct drain *drain, uint32_t row)
     return true;
 }
 
+static bool row_is_deserted(uint32_t row)
+{
+    return atomic_load(&home.header->visitor_tags[row]) && visitor_is_gone(row);
+}
+
+/* The block's next holder may set the bit just before we clear it, so we look again afterwards. */
+static bool retire_row(uint32_t row)
+{
+    if (!row_is_deserted(row))
+        return false;
+    _Atomic uint64_t *in_use = &home.header->rows_in_use[row / 64];
+    uint64_t bit = UINT64_C(1) << row % 64;
+    atomic_store(&retirement.doubtful_row, row);
+    atomic_fetch_and(in_use, ~bit);
+    bool is_deserted = row_is_deserted(row);
+    if (!is_deserted)
+        atomic_fetch_or(in_use, bit);
+    atomic_store(&retirement.doubtful_row, 0);
+    return is_deserted;
+}
+
+/* Otherwise a server's drains would slow down with every client that it has ever had. */
+static void retire_rows(void)
+{
+    if (atomic_exchange(&retirement.is_running, true))
+        return;
+    unsigned kept = 0;
+    for (uint32_t row = 1; row < QPN_BLOCK_COUNT; row++)
+        if (atomic_load(&home.header->rows_in_use[row / 64]) >> row % 64 & 1)
+            kept += !retire_row(row);
+    store_relaxed(&retirement.rows_kept, kept);
+    atomic_store(&retirement.is_running, false);
+}
+
+/* A bit that was cleared in error is back before the doubt ends. */
+static uint64_t rows_of(uint32_t word)
+{
+    uint64_t rows = atomic_load(&home.header->rows_in_use[word]);
+    uint32_t doubtful = atomic_load(&retirement.doubtful_row);
+    if (doubtful && doubtful / 64 == word)
+        rows |= UINT64_C(1) << doubtful % 64;
+    return rows | atomic_load(&home.header->rows_in_use[word]);
+}
+
 bool guards_drain(struct drain *drain)
 {
     full_barrier();
+    unsigned count = 0;
     for (uint32_t word = 0; word < QPN_BLOCK_COUNT / 64; word++)
-        for (uint64_t rows = atomic_load(&home.header->rows_in_use[word]); rows; rows &= rows - 1)
+        for (uint64_t rows = rows_of(word); rows; rows &= rows - 1, count++)
             if (!drain_row(drain, word * 64 + (uint32_t)__builtin_ctzll(rows)))
                 return false;
+    if (count > 2 * load_relaxed(&retirement.rows_kept) + SPARE_ROWS)
+        retire_rows();
     return true;
 }

@@ -62,7 +62,8 @@ struct segment_header {
     struct ready_set cq_mail CACHE_ALIGNED;
     struct ready_set region_mail CACHE_ALIGNED;
 
-    /* Rows go by the visitor's first QP block. It sets its bit before it uses the row. */
+    /* Rows go by the visitor's first QP block. It sets its bit before it uses the row, and
+     * the owner may clear it once that process is gone. */
     _Atomic uint64_t rows_in_use[QPN_BLOCK_COUNT / 64] CACHE_ALIGNED;
     /* The visitor's segment_tag, if it holds a lock on the file's byte 1 + row for as long as it
      * has any of the file mapped. Otherwise 0. */

@@ -142,11 +142,13 @@ void worker_run(uint32_t seat, uint32_t life, uint64_t seed)
     struct rdma_cm_id *listener = open_site(&site, (seat + seat / SURVIVORS) % 2 == 0);
     uint32_t next_seat = (uint32_t)random_below(&seed, SEATS);
     uint32_t trial = 0;
-    for (enum phase phase; (phase = stage->phase) != PHASE_EXIT; await_events(&site)) {
+    /* A call from a program that is long dead may still come in. */
+    for (; stage->phase != PHASE_EXIT || !list_is_empty(&site.connections); await_events(&site)) {
+        enum phase phase = stage->phase;
         stage->seats[seat].heartbeat = clock_now();
         connections_advance(&site);
         prove_receives(&site, &trial);
-        if (phase != PHASE_REST)
+        if (phase < PHASE_REST)
             make_calls(&site, &next_seat, &seed);
         else if (list_is_empty(&site.connections))
             rest(&stage->seats[seat], trial);

@@ -8,6 +8,8 @@
 #   make compat    UCX, libfabric, MPI and others over the device, with what `make test` leaves out
 #   make interop   against Linux's Soft-RoCE in an emulated guest; needs root or sudo
 #   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
+#   make fuzz      each parser under libFuzzer for FUZZ_SECONDS; FUZZ picks among them
+#   make models    the shared-memory protocols under spin, with larger bounds than in `make test`
 #   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
 #   make test-ports    a fresh clone, clang, and aarch64 under qemu-user; PORTS picks among them
 #   make test-bare     the targets in BARE, in a new minimal Debian; needs root or sudo
@@ -21,13 +23,14 @@
 
 BUILD ?= build
 ROUNDS ?= 20
+FUZZ_SECONDS ?= 180
 PREFIX ?= /usr/local
 PORTS ?= clone clang aarch64
 BARE ?= demo package test
 export CMAKE_GENERATOR ?= Ninja
 
 .PHONY: all demo test stock compat interop test-fio soak bench lint format install clean
-.PHONY: steady package test-ports test-bare test-recipes
+.PHONY: steady fuzz models package test-ports test-bare test-recipes
 .NOTPARALLEL:
 
 all:
@@ -69,6 +72,15 @@ soak:
 	@cmake --build "$(BUILD)" --target roce_simulation bulk_simulation
 	@"$(BUILD)/tests/roce_simulation" --count 1000000
 	@"$(BUILD)/tests/bulk_simulation" --count 200000
+
+fuzz:
+	@scripts/install-packages build test clang
+	@tests/fuzz/run "$(BUILD)" "$(FUZZ_SECONDS)" $(FUZZ)
+
+models:
+	@scripts/install-packages build test
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
+	@cd "$(BUILD)" && ctest --build-config slow --label-regex '^models$$' --output-on-failure
 
 test-fio:
 	@scripts/install-packages build demo test fio

@@ -1,0 +1,223 @@
+/* RDS frames and greetings, into a connection that has messages of its own under way. */
+#include "fuzz/captures.h"
+#include "fuzz/fuzz.h"
+#include "rds/engine/connection.h"
+#include "rds/engine/greeting.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SLOTS 8U
+#define CHECKSUM_OFFSET 30U
+#define CM_GREETING_OFFSET 200U /* Within a REQ. */
+
+enum step {
+    STEP_FRAME, /* Whether to keep the checksum, how many zeros follow, and the frame's start. */
+    STEP_GREETING,
+    STEP_QUEUE,
+    STEP_TRANSMIT, /* How many frames, and whether they come back as the peer's. */
+    STEP_CANCEL,
+    STEP_END_OPERATION,
+    STEP_SYNC,
+    STEP_DROP,
+    STEP_COUNT,
+};
+
+static struct rds_connection connection;
+static unsigned unsettled;
+
+static bool deliver(struct rds_connection *unused, struct rds_message *message)
+{
+    (void)unused;
+    require(message->header.length <= RDS_MESSAGE_MAX && message->header.destination_port);
+    has_gone_deep |= message->header.length > RDS_FRAGMENT_SIZE;
+    if (message->header.destination_port == UINT16_MAX)
+        return false;
+    free(message);
+    return true;
+}
+
+static void settled(struct rds_connection *unused, struct rds_message *message, enum rds_fate fate)
+{
+    (void)unused, (void)fate;
+    require(message->origin == &unsettled && unsettled--);
+}
+
+static void map_changed(struct rds_connection *unused, uint64_t relieved)
+{
+    (void)unused, (void)relieved;
+}
+
+static void take_sync(struct rds_connection *unused, const struct rds_sync *sync)
+{
+    (void)unused;
+    require(sync->kind >= RDS_SYNC_MERGE && sync->kind <= RDS_SYNC_DONE);
+}
+
+static void greet(struct input *body)
+{
+    bool is_ipv4 = take(body, 1) & 1;
+    uint8_t *bytes = copy_of(body->bytes, body->size);
+    struct rds_greeting greeting;
+    if (rds_greeting_decode(bytes, body->size, is_ipv4, &greeting) &&
+        (rds_greeting_choose_version(&greeting) || rds_greeting_is_usable_reply(&greeting))) {
+        rds_connection_down(&connection);
+        rds_connection_up(&connection, &(struct rds_terms){SLOTS, greeting.credits ? SLOTS : 0,
+                                                           greeting.credits, greeting.is_nonic});
+    }
+    free(bytes);
+}
+
+static void receive(const uint8_t *frame, size_t length)
+{
+    if (!connection.session.is_up)
+        return;
+    if (rds_receive(&connection, frame, (uint32_t)length))
+        rds_receives_reposted(&connection, 1);
+    else
+        rds_connection_down(&connection);
+}
+
+static void forge(struct input *body)
+{
+    bool keeps_checksum = take(body, 1) & 1;
+    size_t length = take(body, 2);
+    length = min_u64(length + body->size, RDS_FRAME_SIZE);
+    uint8_t *frame = malloc(max_u64(length, 1));
+    require(frame);
+    take_into(body, frame, length);
+    if (!keeps_checksum && length >= RDS_HEADER_SIZE)
+        memset(frame + CHECKSUM_OFFSET, 0, 2); /* Which means that there is none. */
+    receive(frame, length);
+    free(frame);
+}
+
+static void queue(struct input *body)
+{
+    struct rds_message *message = rds_message_new(take(body, 2), 0);
+    require(message);
+    message->origin = &unsettled;
+    message->header.source_port = 1;
+    message->header.destination_port = take(body, 1);
+    unsigned flags = take(body, 1);
+    message->has_operation = message->header.follows_rdma = flags & 1;
+    message->is_silent = flags & 2;
+    message->header.cookie = flags >> 2;
+    unsettled++;
+    rds_queue(&connection, message);
+}
+
+static void transmit(struct input *body)
+{
+    static uint8_t buffers[SLOTS * RDS_FRAME_SIZE];
+    struct rds_post posts[SLOTS];
+    unsigned count = rds_transmit(&connection, buffers, posts, take(body, 1) % (SLOTS + 1));
+    if (count)
+        rds_transmitted(&connection, posts[count - 1].slot);
+    bool echoes = take(body, 1) & 1;
+    for (const struct rds_post *post = posts; post < posts + count; post++) {
+        const uint8_t *frame = buffers + post->slot * RDS_FRAME_SIZE;
+        require(post->slot < SLOTS && post->length <= RDS_FRAME_SIZE);
+        require(rds_header_decode(frame, &(struct rds_header){0}));
+        if (echoes)
+            receive(frame, post->length);
+    }
+    rds_operation_take(&connection);
+}
+
+static void run_step(enum step kind, struct input *body)
+{
+    switch (kind) {
+    case STEP_FRAME:
+        forge(body);
+        break;
+    case STEP_GREETING:
+        greet(body);
+        break;
+    case STEP_QUEUE:
+        queue(body);
+        break;
+    case STEP_TRANSMIT:
+        transmit(body);
+        break;
+    case STEP_CANCEL:
+        rds_cancel(&connection, &unsettled, (int)take(body, 1) - 1);
+        break;
+    case STEP_END_OPERATION:
+        if (connection.session.operation_has_begun)
+            rds_operation_ended(&connection, take(body, 1) & 1);
+        break;
+    case STEP_SYNC:
+        rds_request_sync(&connection, &(struct rds_sync){.kind = RDS_SYNC_MERGE});
+        rds_own_map_changed(&connection);
+        break;
+    default:
+        rds_connection_down(&connection);
+    }
+}
+
+void fuzz_run(struct input script)
+{
+    static const struct rds_hooks hooks = {deliver, settled, map_changed, take_sync};
+    static const struct rds_map own_map = {{1 << 2}};
+    static struct rds_counters counters;
+    rds_connection_init(&connection, &hooks, &counters, &own_map, 1);
+    rds_connection_up(&connection, &(struct rds_terms){.send_slots = SLOTS});
+    struct input body;
+    for (unsigned kind; next_step(&script, &kind, &body);)
+        run_step(kind % STEP_COUNT, &body);
+    rds_connection_down(&connection);
+    rds_cancel(&connection, &unsettled, RDS_ANY_PORT);
+    rds_cancel(&connection, NULL, RDS_ANY_PORT);
+    require(!unsettled && !connection.pongs && !rds_connection_has_work(&connection));
+}
+
+static void seed_frame(const uint8_t header[RDS_HEADER_SIZE], size_t payload)
+{
+    SEED_STEP(STEP_FRAME, 0, payload >> 8, payload & 0xff);
+    seed_bytes(header, RDS_HEADER_SIZE);
+}
+
+static void seed_recorded(struct roce_packet *packet, unsigned index, bool is_reply)
+{
+    (void)is_reply;
+    struct rds_header header;
+    if (packet->destination_qpn == 1 && index == 0) {
+        SEED_STEP(STEP_GREETING, 1);
+        seed_bytes(packet->payload + CM_GREETING_OFFSET, RDS_GREETING_MAX);
+    } else if (packet_traits(packet) & IS_FIRST && packet->payload_length >= RDS_HEADER_SIZE &&
+               !is_reply && rds_header_decode(packet->payload, &header)) {
+        seed_frame(packet->payload, min_u64(header.length, RDS_FRAGMENT_SIZE));
+    }
+}
+
+void fuzz_make_seeds(void)
+{
+    static const struct rds_header headers[] = {
+        {.ack = 2, .credit = 3},
+        {.sequence = 1, .source_port = 7, .flags = RDS_FLAG_ACK_REQUIRED},
+        {.sequence = 1, .length = 5000, .destination_port = 1, .cookie = 9},
+        {.destination_port = 1, .flags = RDS_FLAG_RETRANSMITTED, .follows_rdma = true},
+        {.length = RDS_MAP_SIZE, .flags = RDS_FLAG_MAP},
+        {.flags = RDS_FLAG_SYNC, .sync = {RDS_SYNC_WRITTEN, 1, 2, 3}},
+    };
+    seed_from_captures(seed_recorded);
+    for (unsigned i = 0; i < 2 * ARRAY_SIZE(headers); i++) {
+        const struct rds_header *header = &headers[i / 2];
+        uint8_t bytes[RDS_GREETING_MAX];
+        struct rds_greeting greeting = {.version = 0x401, .credits = i % 2 * 20, .is_nonic = true};
+        SEED_STEP(STEP_GREETING, 0);
+        seed_bytes(bytes, rds_greeting_encode(&greeting, bytes));
+        for (uint8_t port = 1; port < 4; port++)
+            SEED_STEP(STEP_QUEUE, 0x11 * port, 0, port, port == 3);
+        SEED_STEP(STEP_SYNC, 0);
+        SEED_STEP(STEP_TRANSMIT, SLOTS, 1);
+        SEED_STEP(STEP_TRANSMIT, SLOTS, 1);
+        rds_header_encode(header, bytes);
+        for (unsigned frame = 0; frame < 2; frame++)
+            seed_frame(bytes, header->length ? RDS_FRAGMENT_SIZE : 0);
+        SEED_STEP(STEP_END_OPERATION, 1);
+        SEED_STEP(STEP_TRANSMIT, SLOTS, 1);
+        seed_end();
+    }
+}

@@ -1,0 +1,312 @@
+/* The protocols of `nonic ping`, `bench` and `io`: a scripted client talks to each real server. The
+ * link and the benchmark's workers are stand-ins. Each message goes to the clients' decoders too.
+ */
+#include "fuzz/fuzz.h"
+#include "measure/bench/session.h"
+#include "measure/bench/team.h"
+#include "measure/io/protocol.h"
+#include "measure/io/server.h"
+#include "measure/link/buffer.h"
+#include "measure/ping/rping.h"
+
+#include <stdlib.h>
+
+#define QUEUE_SIZE 64U
+#define STORE_SIZE MIB
+#define BUFFER_MAX MIB
+
+/* The first step has the server as its kind, and the private data as its body. Each other step is a
+ * message: its length, and its first bytes. A kind with the top bit keeps the next in its poll. */
+enum server {
+    SERVER_PING,
+    SERVER_BENCH,
+    SERVER_IO,
+    SERVER_COUNT,
+};
+
+static struct input messages;
+static struct ibv_mr key;
+static struct queue {
+    unsigned head, tail;
+    struct work {
+        uint64_t id;
+        struct ibv_sge space;
+    } entries[QUEUE_SIZE];
+} sends, receives;
+
+/* ---- measure/link/buffer.h, from the heap, whose bounds a sanitizer knows ---- */
+
+bool buffer_create(struct buffer *buffer, struct ibv_pd *pd, size_t length, unsigned access)
+{
+    (void)pd, (void)access;
+    *buffer = (struct buffer){length <= BUFFER_MAX ? calloc(length, 1) : NULL, length, &key};
+    return buffer->bytes || fail_because("out of memory");
+}
+
+void buffer_destroy(struct buffer *buffer)
+{
+    free(buffer->bytes);
+    *buffer = (struct buffer){0};
+}
+
+void *memory_map(size_t length)
+{
+    (void)length;
+    return NULL;
+}
+
+struct ibv_mr *memory_register(struct ibv_pd *pd, void *start, size_t length, unsigned access)
+{
+    (void)pd, (void)start, (void)length, (void)access;
+    return NULL;
+}
+
+/* ---- measure/link/link.h ---- */
+
+/* Touches both ends of the range, as the device would. */
+static bool enqueue(struct queue *queue, uint64_t id, struct ibv_sge space)
+{
+    const volatile uint8_t *bytes = (const uint8_t *)(uintptr_t)space.addr;
+    if (space.length)
+        (void)(bytes[0] + bytes[space.length - 1]);
+    if (queue->tail - queue->head == QUEUE_SIZE)
+        return fail_because("the queue is full");
+    queue->entries[queue->tail++ % QUEUE_SIZE] = (struct work){id, space};
+    return true;
+}
+
+bool link_receive(struct link *link, uint64_t id, struct ibv_sge space)
+{
+    (void)link;
+    return enqueue(&receives, id, space);
+}
+
+bool link_send(struct link *link, uint64_t id, struct ibv_sge message)
+{
+    return !link->closed && enqueue(&sends, id, message);
+}
+
+bool link_post(struct link *link, struct ibv_send_wr *requests)
+{
+    if (requests->opcode == IBV_WR_RDMA_READ) /* With no NUL. */
+        memset((void *)(uintptr_t)requests->sg_list->addr, 'x', requests->sg_list->length);
+    return link_send(link, requests->wr_id, *requests->sg_list);
+}
+
+static void decode_as_client(const uint8_t *bytes, size_t length)
+{
+    struct workspace workspace, again;
+    uint8_t encoded[WORKSPACE_SIZE];
+    if (length >= WORKSPACE_SIZE && workspace_decode(bytes, &workspace)) {
+        workspace_encode(encoded, &workspace);
+        require(workspace_decode(encoded, &again) && again.length == workspace.length);
+    }
+    gpspm_decode_response(bytes, length, &(struct gpspm_response){0});
+}
+
+/* False at the script's end, or if the message finds no receive that holds it. */
+static bool deliver(struct ibv_wc *completion, unsigned *kind)
+{
+    struct input body;
+    if (receives.head == receives.tail || !next_step(&messages, kind, &body))
+        return false;
+    const struct work *work = &receives.entries[receives.head++ % QUEUE_SIZE];
+    uint8_t *bytes = (uint8_t *)(uintptr_t)work->space.addr;
+    uint32_t length = take(&body, 2);
+    if (length > work->space.length)
+        return false;
+    take_into(&body, bytes, length);
+    decode_as_client(bytes, length);
+    *completion = (struct ibv_wc){.wr_id = work->id, .opcode = IBV_WC_RECV, .byte_len = length};
+    return true;
+}
+
+int link_await(struct link *link, struct ibv_wc *completions, int most)
+{
+    int count = 0;
+    while (count < most && sends.head != sends.tail)
+        completions[count++] =
+            (struct ibv_wc){.wr_id = sends.entries[sends.head++ % QUEUE_SIZE].id};
+    for (unsigned kind = count ? 0 : 0x80;
+         kind & 0x80 && count < most && deliver(&completions[count], &kind);)
+        count++;
+    link->closed = !count;
+    return count ? count : -1;
+}
+
+int link_poll(struct link *link, struct ibv_wc *completions, int most, uint64_t deadline)
+{
+    (void)deadline;
+    return link_await(link, completions, most);
+}
+
+bool link_prepare(struct link *link, struct link_shape shape)
+{
+    (void)link;
+    return shape.receive_depth < QUEUE_SIZE;
+}
+
+bool link_accept(struct link *link, const void *private_data, size_t length)
+{
+    (void)link;
+    decode_as_client(private_data, length);
+    return true;
+}
+
+bool link_probe(struct link *link)
+{
+    return !link->closed;
+}
+
+void link_hang_up(struct link *link)
+{
+    link->closed = true;
+}
+
+const char *link_device_name(const struct link *link)
+{
+    return link->peer.text;
+}
+
+/* ---- measure/bench/team.h, which relies on what is required here ---- */
+
+bool team_create(struct team *team, struct link *link, const struct bench_plan *plan)
+{
+    *team = (struct team){.plan = *plan, .link = link};
+    require(plan->threads && plan->qps && team_lane_count(team) <= BENCH_LANES_MAX);
+    require(plan->operation < OPERATION_COUNT && plan->post_list && plan->post_list <= plan->depth);
+    require(plan->depth <= BENCH_DEPTH_MAX && plan->largest_size <= BENCH_SIZE_MAX);
+    return true;
+}
+
+void team_reset(struct team *team, uint64_t size)
+{
+    uint64_t signal = plan_signal_interval(&team->plan, size);
+    require(size && size <= team->plan.largest_size && signal && signal <= team->plan.depth);
+}
+
+bool team_connect(struct team *team, const struct team_address *peer)
+{
+    team->peer = *peer;
+    return true;
+}
+
+void team_describe(const struct team *team, struct team_address *address)
+{
+    *address = team->peer;
+}
+
+bool team_start(struct team *team)
+{
+    team->started = team->plan.threads;
+    return true;
+}
+
+void team_stop(struct team *team)
+{
+    team->started = 0;
+}
+
+void team_destroy(struct team *team)
+{
+    team_stop(team);
+}
+
+bool team_check(struct team *team, uint64_t peer_issued)
+{
+    return peer_issued >= team->plan.count || fail_because("requests are missing");
+}
+
+struct team_work team_work(const struct team *team)
+{
+    has_gone_deep = true;
+    return (struct team_work){.issued = team->plan.count};
+}
+
+void fuzz_run(struct input script)
+{
+    static uint8_t store[STORE_SIZE];
+    static struct ibv_pd pd;
+    struct rping_service ping = rping_service_make(false);
+    struct tool_service bench = bench_service_make();
+    struct io_service io = io_service_make((struct store){.size = STORE_SIZE, .bytes = store}, 1);
+    io.registrations[0] = (struct registration){&pd, &key, true};
+    struct tool_service *services[SERVER_COUNT] = {&ping.service, &bench, &io.service};
+
+    struct link link = {
+        .id = &(struct rdma_cm_id){0}, .device.max_qp_wr = QUEUE_SIZE, .is_server = true};
+    struct outcome outcome = {0};
+    struct input private_data;
+    char note[SESSION_NOTE_MAX];
+    unsigned kind;
+    if (!next_step(&script, &kind, &private_data))
+        return;
+    take_into(&private_data, link.private_data, sizeof(link.private_data));
+    messages = script;
+    sends.head = sends.tail;
+    receives.head = receives.tail;
+    outcome_adopt(&outcome);
+    services[kind % SERVER_COUNT]->serve(services[kind % SERVER_COUNT], &link, note);
+    outcome_adopt(NULL);
+}
+
+static void seed_start(enum server server, enum tool tool, bool greets)
+{
+    struct greeting greeting = greeting_make(tool, PING_WISH_INVALIDATE);
+    seed_step(server);
+    seed_bytes(&greeting, greets ? sizeof(greeting) : 0);
+}
+
+static void seed_message(unsigned kind, const void *bytes, size_t shown, size_t length)
+{
+    seed_step(kind);
+    seed_number(length, 2);
+    seed_bytes(bytes, shown);
+}
+
+static void seed_control(struct control_message message)
+{
+    seed_message(0, message.failure, FAILURE_MAX, sizeof(message));
+    for (size_t at = FAILURE_MAX; at < offsetof(struct control_message, address); at += 8) {
+        uint64_t word;
+        memcpy(&word, (const char *)&message + at, sizeof(word));
+        seed_number(word, sizeof(word));
+    }
+}
+
+void fuzz_make_seeds(void)
+{
+    static uint8_t bytes[FIO_MESSAGE_SIZE];
+    for (int greets = 0; greets < 2; greets++) {
+        seed_start(SERVER_PING, TOOL_PING, greets);
+        for (uint32_t length = 64; length < 68; length++) {
+            put_remote_buffer(bytes, (struct remote_buffer){4096, 1, length});
+            seed_message(0, bytes, REMOTE_BUFFER_SIZE, REMOTE_BUFFER_SIZE);
+        }
+        seed_end();
+        seed_start(SERVER_IO, TOOL_IO, greets);
+        for (uint64_t offset = 0; offset <= STORE_SIZE; offset += STORE_SIZE / 2) {
+            gpspm_encode_request(bytes, (struct gpspm_request){offset, 4096, 7});
+            seed_message(offset ? 0x80 : 0, bytes, GPSPM_REQUEST_SIZE, GPSPM_REQUEST_SIZE);
+        }
+        size_t length = gpspm_encode_response(bytes, (struct gpspm_response){.error = greets});
+        seed_message(0, bytes, length, length);
+        seed_end();
+    }
+    for (uint32_t mode = FIO_MODE_WRITE; mode <= FIO_MODE_SEND; mode++) {
+        seed_start(SERVER_IO, TOOL_IO, false);
+        fio_encode(bytes, &(struct fio_message){mode, 1, .block_size = 16384});
+        for (unsigned i = 0; i < 2; i++)
+            seed_message(0, bytes, 32, FIO_MESSAGE_SIZE);
+        seed_end();
+    }
+    for (uint64_t operation = 0; operation < OPERATION_COUNT; operation++) {
+        seed_start(SERVER_BENCH, TOOL_BENCH, true);
+        seed_control((struct control_message){.kind = CONTROL_PLAN,
+                                              .plan = {operation, .largest_size = 8, .threads = 2,
+                                                       .qps = 2, .depth = 16, .post_list = 1}});
+        for (unsigned kind = CONTROL_START; kind <= CONTROL_FAILED; kind++)
+            seed_control((struct control_message){.kind = kind, .size = 8});
+        seed_end();
+    }
+}

@@ -1,0 +1,26 @@
+# Sanitizers and other processors make no difference to a model.
+if(NONIC_SANITIZE OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+# model_test(MODEL CONFIGURATION [VARIANT]): the slow configuration is for `make models`.
+function(model_test model configuration)
+  string(JOIN / name models ${model} ${ARGN})
+  string(TOLOWER ${name} name)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${model} ${ARGN} ${configuration})
+  set_tests_properties(${name} PROPERTIES LABELS models TIMEOUT 600)
+endfunction()
+
+file(GLOB models CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.pml)
+foreach(file IN LISTS models)
+  get_filename_component(model ${file} NAME_WE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(STRINGS ${file} flaws REGEX "^#ifn?def BROKEN_")
+  list(TRANSFORM flaws REPLACE "^#ifn?def " "")
+  list(POP_FRONT flaws first_flaw)
+  model_test(${model} "")
+  model_test(${model} "" ${first_flaw})
+  foreach(variant LARGE ${flaws})
+    model_test(${model} "CONFIGURATIONS;slow" ${variant})
+  endforeach()
+endforeach()

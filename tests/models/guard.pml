@@ -1,0 +1,142 @@
+/* Deregistration against visitors that write to the region, and may stall or die.
+ *
+ * Mirrors guard_enter, guard_change, guard_holds and guard_leave (shm/guard.h), transfer and
+ * write_mapped (local/transfer.c), guards_drain, drain_word and await_departure (shm/guard.c), and
+ * region_pages_withdraw and region_pages_detach (core/region_pages.c). The owner's patience may end at
+ * any time. STORES_LAND is taken to be long enough for a buffer to drain.
+ *
+ * Holds: once deregistration has returned, nothing changes the program's pages; a write that its
+ * visitor calls done is in them; and the owner returns. */
+
+#ifdef LARGE
+#define VISITORS 2
+#else
+#define VISITORS 1
+#endif
+#define CHUNKS 3
+
+#define OWNER VISITORS
+#define WRITERS (VISITORS + 1)
+#define MORTALS VISITORS
+
+#define WITHDRAWN 0
+#define WORD(who) (1 + (who))
+#define PAGE(who) (1 + VISITORS + (who)) /* In the segment. */
+#define CELLS (1 + 2 * VISITORS)
+
+#define CROSS 64
+#define EVICTED 128
+
+#include "machine.inc"
+
+bool has_moved_back, has_returned;
+byte own_page[VISITORS]; /* The program's, once it has moved back. */
+byte seen_at_return[VISITORS], done[VISITORS];
+
+#define program_sees(who) (has_moved_back -> own_page[who] : memory[PAGE(who)])
+#define guard_holds (load(ME, WORD(ME)) == value)
+
+inline visit()
+{
+    value = 1;
+#ifdef BROKEN_PLAIN_ENTRY
+    store_relaxed(ME, WORD(ME), value);
+#else
+    locked(ME, memory[WORD(ME)] = value);
+#endif
+    do
+    :: memory[WITHDRAWN] || done[ME] == CHUNKS -> break
+    :: else ->
+        if
+        :: value & CROSS ->
+            locked(ME, memory[PAGE(ME)] = done[ME] + 1; own_page[ME] = (has_moved_back -> done[ME] + 1 : 0))
+        :: else -> store_relaxed(ME, PAGE(ME), done[ME] + 1)
+        fi;
+        if
+        :: guard_holds -> done[ME]++
+        :: else -> break
+        fi;
+        if
+        :: next = (value & 63) + 1
+        :: next = (value & 63) + 1 + CROSS
+        :: break
+        fi;
+        locked(ME, value = (guard_holds -> next : 0); memory[WORD(ME)] = (value -> value : memory[WORD(ME)]));
+        if
+        :: !value -> break
+        :: else
+        fi
+    od;
+    store_release(ME, WORD(ME), 0)
+}
+
+active [VISITORS] proctype visitor()
+{
+    byte value, next;
+    mortal(visit())
+}
+
+#ifdef BROKEN_EVICTS_CROSS
+#define is_evictable true
+#else
+#define is_evictable !(value & CROSS)
+#endif
+
+inline await_departure()
+{
+    if
+    :: memory[WORD(row)] != value
+    :: is_gone(row) -> locked(OWNER, memory[WORD(row)] = (memory[WORD(row)] == value -> 0 : memory[WORD(row)]))
+    :: is_evictable -> locked(OWNER, memory[WORD(row)] = (memory[WORD(row)] == value -> value | EVICTED : memory[WORD(row)]))
+    fi;
+    if
+    :: memory[WORD(row)] == (value | EVICTED) ->
+#ifndef BROKEN_NO_PAUSE
+        is_drained(row);
+#endif
+        found_evicted = true;
+        change = 2
+    :: else -> change++
+    fi
+}
+
+active proctype owner()
+{
+    byte row, change, value;
+    bool found_evicted;
+    store_release(OWNER, WITHDRAWN, true);
+#ifndef BROKEN_NO_BARRIER
+    full_barrier(OWNER);
+#endif
+    for (row : 0 .. VISITORS - 1) {
+        change = 0;
+        do
+        :: value = (change < 2 -> memory[WORD(row)] : 0);
+           if
+           :: value -> await_departure()
+           :: else -> break
+           fi
+        od
+    }
+    atomic {
+        has_moved_back = found_evicted;
+        for (scan : 0 .. VISITORS - 1) {
+            own_page[scan] = memory[PAGE(scan)];
+            seen_at_return[scan] = memory[PAGE(scan)]
+        }
+        has_returned = true
+    }
+}
+
+KILLER
+
+active proctype judge()
+{
+    timeout;
+    d_step {
+        assert(has_returned);
+        for (scan : 0 .. VISITORS - 1) {
+            assert(program_sees(scan) == seen_at_return[scan] && program_sees(scan) >= done[scan])
+        }
+    }
+}

@@ -6,16 +6,27 @@
 #include "roce/grh.h"
 #include "roce/packet.h"
 
-enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome)
+enum verdict attempt_take_refusal(struct attempt *attempt, enum outcome outcome)
 {
+    struct roce_counters *counters = &attempt->qp->shown->counters.roce;
     attempt->refusal = outcome;
+    attempt->status = outcome_requester_status(outcome);
+    if (!qp_is_reliable(attempt->qp)) {
+        counters->dropped_refused++;
+        return VERDICT_DONE;
+    }
+    /* A forwarded request's NAK goes on to its sender. */
+    counters->error_naks_received += !attempt_is_forwarded(attempt);
+    return VERDICT_FAILED;
+}
+
+/* Turns the request down in the responder's stead. */
+static enum verdict refuse(struct attempt *attempt, enum outcome outcome)
+{
     if (outcome_breaks_responder(outcome, attempt->qp->ibv.qp_type) &&
         !attempt_is_forwarded(attempt))
         target_report_fault(attempt->connection, outcome);
-    struct roce_counters *counters = &attempt->qp->shown->counters.roce;
-    ++*(qp_is_reliable(attempt->qp) ? &counters->error_naks_received : &counters->dropped_refused);
-    attempt->status = outcome_requester_status(outcome);
-    return qp_is_reliable(attempt->qp) ? VERDICT_FAILED : VERDICT_DONE;
+    return attempt_take_refusal(attempt, outcome);
 }
 
 enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result result,
@@ -27,7 +38,7 @@ enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result resu
     case TRANSFER_AGAIN:
         return VERDICT_BUSY;
     case TRANSFER_FAULT:
-        return attempt_refuse(attempt, fault);
+        return refuse(attempt, fault);
     case TRANSFER_LOCAL_FAULT:
         attempt->status = IBV_WC_LOC_PROT_ERR;
         return VERDICT_FAILED;
@@ -109,7 +120,7 @@ static enum verdict use_region(struct attempt *attempt)
         if (sight == SIGHT_NO_SUCH_KEY ||
             !region_allows(&target->region.facts, target->pd, target->qpn, info->remote_access,
                            iova, length))
-            return attempt_refuse(attempt, OUTCOME_ACCESS_ERROR);
+            return refuse(attempt, OUTCOME_ACCESS_ERROR);
         uint32_t position = 0;
         if (info->traits & OP_TAKES_RECEIVE && !ring_find(&target->ring, &position))
             return delivery_not_ready(attempt, position);
@@ -137,7 +148,7 @@ enum verdict attempt_connect(struct attempt *attempt, uint32_t key)
     if (target->type == QPT_XRC_DOOR &&
         !(target_admits(target, qp, attempt->wr->qp_type.xrc.remote_srqn & PSN_MASK, key) &&
           target->domain == (is_forwarded ? qp->domain : connection->domain)))
-        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
+        return refuse(attempt, OUTCOME_INVALID_REQUEST);
     return VERDICT_DONE;
 }
 
@@ -165,7 +176,7 @@ static enum verdict run_connected(struct attempt *attempt)
         return qp_is_reliable(qp) ? verdict : VERDICT_DONE;
     }
     if (!connection_allows(attempt))
-        return attempt_refuse(attempt, OUTCOME_INVALID_REQUEST);
+        return refuse(attempt, OUTCOME_INVALID_REQUEST);
     if (traits & (OP_INVALIDATES | OP_IS_FLUSH))
         verdict = leave_to_owner(attempt);
     else if (names_region)

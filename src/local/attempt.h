@@ -64,8 +64,8 @@ static inline void attempt_leave(struct attempt *attempt)
 
 /* For the parts of local/attempt.c. */
 
-/* The responder turns the request down. */
-enum verdict attempt_refuse(struct attempt *attempt, enum outcome outcome);
+/* What it means for the requester that the responder has turned the request down. */
+enum verdict attempt_take_refusal(struct attempt *attempt, enum outcome outcome);
 enum verdict attempt_conclude(struct attempt *attempt, enum transfer_result result,
                               enum outcome fault);
 

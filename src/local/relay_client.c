@@ -210,11 +210,10 @@ static enum verdict take_refusal(struct relay_client *relay, struct attempt *att
     if (attempt->target != attempt->connection &&
         target_admits(attempt->connection, attempt->qp, attempt->qp->attributes.dest_qp_num, 0))
         target_report_fault(attempt->connection, outcome);
-    attempt->status = outcome_requester_status(outcome);
-    if (qp_is_reliable(attempt->qp))
-        return VERDICT_FAILED;
-    finish_oldest(relay, attempt, request_length(send_queue_next(&attempt->qp->sends)));
-    return VERDICT_DONE;
+    enum verdict verdict = attempt_take_refusal(attempt, attempt->refusal);
+    if (verdict == VERDICT_DONE)
+        finish_oldest(relay, attempt, request_length(send_queue_next(&attempt->qp->sends)));
+    return verdict;
 }
 
 enum verdict relay_collect(struct relay_client *relay, struct attempt *attempt)

@@ -1,5 +1,6 @@
 /* What `nonic stat` and the sysfs view say about traffic whose every byte is known. */
 #include "diag/tool.h"
+#include "support/xrc.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -68,6 +69,27 @@ static void counts_naks_and_drops(struct peer *peer)
                 a.qp_num, to.qp_num, from.qp_num);
 }
 
+/* On the local path the sender judges the first by itself, and only the peer can judge the second.
+ */
+static void counts_each_refusal(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    expect_write(&a, sge_at(&a.buffer, 0, 8), (struct remote){0}, IBV_WC_REM_ACCESS_ERR);
+    reconnect_pair(&a, &b);
+    post_receive(&b, 1, NO_SGE);
+    expect_request(&a, IBV_WC_REM_ACCESS_ERR, .opcode = IBV_WR_SEND_WITH_INV);
+    expect_stat(NULL, ".counters | .error_naks_received == 2 and .failed_requests == 2");
+}
+
+static void an_xrc_refusal_is_received_only_by_the_sender(struct peer *peer)
+{
+    struct xrc_connection connection = open_connection(peer, -1);
+    expect_request(&connection.sender, IBV_WC_REM_INV_REQ_ERR, .opcode = IBV_WR_SEND);
+    expect_stat(NULL, ".counters.error_naks_received == 1");
+    expect_stat(peer, ".counters.error_naks_received == 0");
+}
+
 static void port_counters_outlive_a_process(struct peer *peer)
 {
     struct endpoint a, b;
@@ -89,6 +111,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         PEER_TEST(shows_qps_queues_and_traffic),
         PEER_TEST(counts_naks_and_drops),
+        PEER_TEST(counts_each_refusal),
+        PEER_TEST(an_xrc_refusal_is_received_only_by_the_sender),
         PEER_TEST(port_counters_outlive_a_process),
     };
     return run_device_tests(tests, argc, argv);

@@ -64,7 +64,6 @@ static RACES_ON_PURPOSE void sample(struct qp *qp)
 {
     uint32_t posted = GLANCE(qp->sends.posted);
     qp->shown->sample = (struct qp_sample){
-        .state = GLANCE(qp->state),
         .sends = level_of(load_relaxed(&qp->sends.retired), posted, qp->sends.depth),
         .receives = level_of(0, GLANCE(qp->receives->outstanding), GLANCE(qp->receives->depth)),
         .send_cq = cq_level(qp->send_cq),

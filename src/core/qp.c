@@ -203,10 +203,12 @@ void qp_fail_request(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_st
     qp->shown->counters.failed_requests++;
     /* An unreliable QP goes on receiving. */
     bool breaks_qp = qp_is_reliable(qp) || load_acquire(&qp->shared->gate) != qp->gate;
-    if (breaks_qp)
+    if (breaks_qp) {
         begin_error(qp, OUTCOME_DONE);
-    else
+    } else {
         qp->state = IBV_QPS_SQE;
+        monitor_describe(qp);
+    }
     qp->sends.finished++;
     qp_report_request(qp, wr, status, 0, cause);
     flush_sends(qp);

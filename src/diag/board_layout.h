@@ -12,7 +12,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
-#define BOARD_VERSION 2U
+#define BOARD_VERSION 3U
 #define PROCESS_NAME_SIZE 16U
 
 enum shown_path {
@@ -29,7 +29,6 @@ struct queue_level {
 /* Queues keep their levels in private memory. The owner's service thread copies them here when a
  * watcher rings the bell. */
 struct qp_sample {
-    uint32_t state;
     struct queue_level sends, receives, send_cq, receive_cq;
 };
 

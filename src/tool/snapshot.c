@@ -75,9 +75,6 @@ static void add_qp(const struct board_qp *entry, void *argument)
     struct qp_view *qp = &process->qps[process->qp_count++];
     *qp = (struct qp_view){.shown = *entry, .pid = process->pid, .is_sampled = process->answers};
     counters_subtract(&qp->shown.counters, &entry->at_creation);
-    /* Only a sample shows this state. */
-    if (qp->is_sampled && entry->state == IBV_QPS_RTS && entry->sample.state == IBV_QPS_SQE)
-        qp->shown.state = IBV_QPS_SQE;
 }
 
 static int compare_qps(const void *a, const void *b)

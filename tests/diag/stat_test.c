@@ -90,6 +90,16 @@ static void an_xrc_refusal_is_received_only_by_the_sender(struct peer *peer)
     expect_stat(peer, ".counters.error_naks_received == 0");
 }
 
+static void a_stopped_process_shows_a_send_queue_error(struct peer *peer)
+{
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_UC);
+    expect_request(&b, IBV_WC_LOC_PROT_ERR, .opcode = IBV_WR_SEND, .local.length = 8);
+    peer_pause(peer);
+    expect_stat(peer, ".answers == false and .qps[0].state == \"SQE\"");
+    peer_resume(peer);
+}
+
 static void port_counters_outlive_a_process(struct peer *peer)
 {
     struct endpoint a, b;
@@ -113,6 +123,7 @@ int main(int argc, char **argv)
         PEER_TEST(counts_naks_and_drops),
         PEER_TEST(counts_each_refusal),
         PEER_TEST(an_xrc_refusal_is_received_only_by_the_sender),
+        PEER_TEST(a_stopped_process_shows_a_send_queue_error),
         PEER_TEST(port_counters_outlive_a_process),
     };
     return run_device_tests(tests, argc, argv);

@@ -15,6 +15,7 @@
 /* QP numbers are handed to processes in blocks. The first and last block are never handed out,
  * as they hold the management and multicast numbers. */
 #define QPN_BITS 24
+#define QPN_MASK ((1U << QPN_BITS) - 1)
 #define QPN_BLOCK_BITS 12
 #define QPN_BLOCK_SIZE (1U << QPN_BLOCK_BITS)
 #define QPN_BLOCK_COUNT (1U << (QPN_BITS - QPN_BLOCK_BITS))

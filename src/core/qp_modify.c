@@ -21,7 +21,7 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *new, unsi
         {IBV_QP_PORT, "port_num", new->port_num, DEVICE_PORT, DEVICE_PORT},
         {IBV_QP_PKEY_INDEX, "pkey_index", new->pkey_index, 0, 0},
         {IBV_QP_PATH_MTU, "path_mtu (an enum ibv_mtu)", new->path_mtu, IBV_MTU_256, IBV_MTU_4096},
-        {IBV_QP_DEST_QPN, "dest_qp_num", new->dest_qp_num, 0, PSN_MASK},
+        {IBV_QP_DEST_QPN, "dest_qp_num", new->dest_qp_num, 0, QPN_MASK},
         {IBV_QP_TIMEOUT, "timeout", new->timeout, 0, 31},
         {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", new->max_rd_atomic, 0, MAX_RD_ATOMIC},
         {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", new->max_dest_rd_atomic, 0,

@@ -5,6 +5,7 @@
 #include "core/address.h"
 #include "core/region.h"
 #include "rules/opcode.h"
+#include "rules/request.h"
 
 #include <errno.h>
 #include <sys/uio.h>
@@ -129,6 +130,13 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr 
         gather->pieces[gather->count++] = (struct iovec){bytes, sge->length};
     }
     return IBV_WC_SUCCESS;
+}
+
+/* The IBV_ACCESS_* flags that the responder's QP and region must have. */
+static ALWAYS_INLINE unsigned request_remote_access(const struct ibv_send_wr *wr)
+{
+    const struct opcode_info *info = &opcode_table[wr->opcode];
+    return info->traits & OP_IS_FLUSH ? flush_access(wr->imm_data) : info->remote_access;
 }
 
 /* The two kinds of request keep these in different places. */

@@ -146,7 +146,7 @@ enum verdict attempt_connect(struct attempt *attempt, uint32_t key)
         !target_admits(connection, qp, qp->attributes.dest_qp_num, target == connection ? key : 0))
         return VERDICT_UNANSWERED;
     if (target->type == QPT_XRC_DOOR &&
-        !(target_admits(target, qp, attempt->wr->qp_type.xrc.remote_srqn & PSN_MASK, key) &&
+        !(target_admits(target, qp, attempt->wr->qp_type.xrc.remote_srqn & QPN_MASK, key) &&
           target->domain == (is_forwarded ? qp->domain : connection->domain)))
         return refuse(attempt, OUTCOME_INVALID_REQUEST);
     return VERDICT_DONE;
@@ -156,7 +156,7 @@ static bool connection_allows(const struct attempt *attempt)
 {
     const struct ibv_send_wr *wr = attempt->wr;
     const struct opcode_info *info = &opcode_table[wr->opcode];
-    unsigned access = info->traits & OP_IS_FLUSH ? flush_access(wr->imm_data) : info->remote_access;
+    unsigned access = request_remote_access(wr);
     unsigned granted =
         attempt_is_forwarded(attempt) ? qp_remote_access(attempt->qp) : attempt->connection->access;
     return target_takes_length(attempt->connection, attempt->gather.length) &&

@@ -57,6 +57,6 @@ enum verdict fan_out_run(struct attempt *attempt, struct arrival_facts facts)
 {
     const struct ibv_send_wr *wr = attempt->wr;
     if (likely(!ah_of(wr->wr.ud.ah)->address.is_multicast))
-        return deliver(attempt, wr->wr.ud.remote_qpn & PSN_MASK, facts);
+        return deliver(attempt, wr->wr.ud.remote_qpn & QPN_MASK, facts);
     return request_is_multicast(wr) ? deliver_to_group(attempt, facts) : VERDICT_DONE;
 }

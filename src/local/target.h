@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/qp.h"
+#include "rules/timing.h"
 #include "shm/guard.h"
 #include "shm/peer.h"
 
@@ -112,7 +113,7 @@ static ALWAYS_INLINE void target_leave(struct target *target)
     target_tell_news(target);
     if (likely(target->gate != NO_GATE && target_counts_packets(target) &&
                guard_holds(&target->guard)))
-        store_relaxed(&target->qp->expected_psn, target->psn & 0xffffff);
+        store_relaxed(&target->qp->expected_psn, target->psn & PSN_MASK);
     guard_leave(&target->guard);
     target->inside = false;
 }

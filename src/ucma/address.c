@@ -150,9 +150,7 @@ int address_resolve_route(struct ucma_id *id)
         return EINVAL;
     if (!id_add_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0))
         return ENOMEM;
-    id->mtu = IBV_MTU_4096;
-    while (mtu_bytes(id->mtu) > gid_table_active_mtu())
-        id->mtu--;
+    id->mtu = mtu_of_bytes(gid_table_active_mtu());
     id->state = ID_ROUTE_RESOLVED;
     return 0;
 }

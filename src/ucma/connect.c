@@ -40,7 +40,7 @@ static struct cm_message offer_of(const struct ucma_id *id, enum cm_kind kind,
 {
     return (struct cm_message){
         .kind = kind,
-        .qpn = parameters->qp_num & ((1U << QPN_BITS) - 1),
+        .qpn = parameters->qp_num & QPN_MASK,
         .psn = id->receive_psn,
         .qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0,
         .has_srq = parameters->srq != 0,

@@ -54,7 +54,7 @@ static const struct qp_path *path_of_datagram(const struct ibv_send_wr *wr)
     if (ah_of(wr->wr.ud.ah)->address.is_multicast)
         return &local_path;
     bool is_packet = !ah_of(wr->wr.ud.ah)->address.is_local || options_get()->always_wire ||
-                     wire_is_wanted_by(wr->wr.ud.remote_qpn & PSN_MASK);
+                     wire_is_wanted_by(wr->wr.ud.remote_qpn & QPN_MASK);
     return is_packet ? &wire_path : &local_path;
 }
 

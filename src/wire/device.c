@@ -28,7 +28,7 @@ static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_req
     request->flush_length = (uint32_t)wr->wr.atomic.swap;
     request->srq_number = wr->qp_type.xrc.remote_srqn;
     if (qp->ibv.qp_type == IBV_QPT_UD) {
-        request->destination_qpn = wr->wr.ud.remote_qpn & PSN_MASK;
+        request->destination_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
         request->qkey = qp_qkey_for(qp, wr);
         request->route = carrier_route(&ah_of(wr->wr.ud.ah)->address, request->destination_qpn);
     }

@@ -4,7 +4,6 @@
 #include "core/qp_faults.h"
 #include "rules/names.h"
 #include "rules/request.h"
-#include "rules/timing.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>
@@ -153,7 +152,7 @@ static void tell_drop(struct qp *qp, const struct ibv_send_wr *wr, const struct 
 
 static uint32_t destination_of(const struct qp *qp, const struct ibv_send_wr *wr)
 {
-    return qp->ibv.qp_type == IBV_QPT_UD ? wr->wr.ud.remote_qpn & PSN_MASK
+    return qp->ibv.qp_type == IBV_QPT_UD ? wr->wr.ud.remote_qpn & QPN_MASK
                                          : qp->attributes.dest_qp_num;
 }
 
@@ -161,7 +160,7 @@ void explain_drop(struct qp *qp, const struct ibv_send_wr *wr)
 {
     bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
     if (!(is_datagram ? ah_of(wr->wr.ud.ah)->address.is_local : qp->address.is_local) ||
-        destination_of(qp, wr) == PSN_MASK)
+        destination_of(qp, wr) == MULTICAST_QPN)
         return;
     struct finding finding = {0};
     struct peer_view view = peer_view_open(destination_of(qp, wr));

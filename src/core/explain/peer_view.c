@@ -80,16 +80,10 @@ bool find_silence(struct finding *finding, const struct peer_view *view, const s
     return qp_is_reliable(sender) && find_psn_mismatch(finding, view, sender);
 }
 
-static unsigned access_needed(const struct ibv_send_wr *wr)
-{
-    const struct opcode_info *info = &opcode_table[wr->opcode];
-    return info->traits & OP_IS_FLUSH ? flush_access(wr->imm_data) : info->remote_access;
-}
-
 static bool find_invalid_request(struct finding *finding, const struct peer_view *view,
                                  const struct qp *sender, const struct ibv_send_wr *wr)
 {
-    unsigned missing = access_needed(wr) & ~load_relaxed(&view->qp->access);
+    unsigned missing = request_remote_access(wr) & ~load_relaxed(&view->qp->access);
     unsigned our_mtu = mtu_bytes(sender->attributes.path_mtu);
     unsigned its_mtu = mtu_bytes(load_relaxed(&view->qp->path_mtu) & 7);
     if (our_mtu != its_mtu && request_length(wr) > min_u64(our_mtu, its_mtu))
@@ -114,7 +108,7 @@ static struct key_use remote_use(const struct peer_view *holder, const struct ib
         .key = request_rkey(wr),
         .pd = load_relaxed(&holder->qp->pd),
         .qpn = holder->qpn,
-        .access = access_needed(wr),
+        .access = request_remote_access(wr),
         .iova = request_remote_address(wr),
         .length = is_flush ? wr->wr.atomic.swap : request_length(wr),
     };
@@ -169,7 +163,7 @@ bool find_refusal(struct finding *finding, const struct peer_view *view, const s
     if (sender->ibv.qp_type != IBV_QPT_XRC_SEND)
         return find_fault_at(finding, view, wr, status);
 
-    struct peer_view door = peer_view_open(wr->qp_type.xrc.remote_srqn & PSN_MASK);
+    struct peer_view door = peer_view_open(wr->qp_type.xrc.remote_srqn & QPN_MASK);
     bool is_door = gate_incarnation(door.gate) && load_relaxed(&door.qp->type) == QPT_XRC_DOOR &&
                    load_relaxed(&door.qp->domain) == load_relaxed(&view->qp->domain);
     bool is_found = is_door

@@ -38,12 +38,6 @@ bool pages_protect(void *address, size_t length, int protection)
     return syscall(SYS_mprotect, address, length, (long)protection) == 0;
 }
 
-bool pages_move(void *from, void *to, size_t length)
-{
-    return syscall(SYS_mremap, from, length, length, (long)(MREMAP_MAYMOVE | MREMAP_FIXED), to) !=
-           -1;
-}
-
 /* It may read the allocator's own bytes between objects, which is no fault here. */
 __attribute__((no_sanitize("address", "thread"))) bool page_is_zero(uint64_t address)
 {

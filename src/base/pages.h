@@ -14,7 +14,6 @@ void *pages_map(void *address, size_t length, int protection, int flags, int fd,
 void pages_unmap(void *address, size_t length);
 bool pages_advise(void *address, size_t length, int advice);
 bool pages_protect(void *address, size_t length, int protection);
-bool pages_move(void *from, void *to, size_t length);
 
 bool page_is_zero(uint64_t address);
 

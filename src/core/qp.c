@@ -34,7 +34,7 @@ static bool has_own_receives(const struct qp *qp)
     return qp->receives == &qp->own_receives;
 }
 
-void qp_raise(struct qp *qp, enum ibv_event_type type)
+static void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
     if (qp->ibv.qp_type != QPT_XRC_DOOR)
         async_event_raise(&qp->object, &qp->ibv, type);

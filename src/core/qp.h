@@ -96,7 +96,6 @@ bool qp_publish(struct qp *qp, enum ibv_qp_state state);
 void qp_enter_error(struct qp *qp, enum outcome fault);
 void qp_reset(struct qp *qp);
 
-void qp_raise(struct qp *qp, enum ibv_event_type type);
 void qp_raise_established(struct qp *qp);
 void qp_raise_srq_limit(struct qp *qp);
 

@@ -22,10 +22,6 @@ if(NOT NONIC_SANITIZE)
   target_link_options(nonic_library PRIVATE LINKER:--no-undefined)
 endif()
 
-foreach(layer verbs ucma)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    target_link_libraries(nonic_library PRIVATE
-      -Wl,--whole-archive nonic_${layer} -Wl,--no-whole-archive)
-  endif()
-endforeach()
+target_link_libraries(nonic_library PRIVATE
+  -Wl,--whole-archive nonic_verbs nonic_ucma -Wl,--no-whole-archive)
 target_link_libraries(nonic_library PRIVATE nonic_rds_socket nonic_base ${CMAKE_DL_LIBS})

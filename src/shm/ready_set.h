@@ -22,11 +22,6 @@ static inline void ready_set_add(struct ready_set *set, uint32_t number)
         atomic_fetch_or(&set->summary, UINT64_C(1) << word);
 }
 
-static inline bool ready_set_has(struct ready_set *set, uint32_t number)
-{
-    return load_relaxed(&set->words[number % READY_SET_SIZE / 64]) >> number % 64 & 1;
-}
-
 static inline bool ready_set_is_empty(struct ready_set *set)
 {
     return !load_acquire(&set->summary);

@@ -51,13 +51,8 @@ struct shared_qp *segment_qp(struct segment *segment, uint32_t qpn, uint32_t *in
     return NULL;
 }
 
-void segment_ring(const struct segment *segment)
-{
-    eventfd_add(segment->doorbell, 1);
-}
-
 void segment_send_mail(const struct segment *segment, struct ready_set *mail, uint32_t index)
 {
     ready_set_add(mail, index);
-    segment_ring(segment);
+    eventfd_add(segment->doorbell, 1);
 }

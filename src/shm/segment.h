@@ -67,5 +67,4 @@ bool shared_region_read(struct shared_region *shared, struct region_facts *facts
 /* NULL if the owner has no such block of numbers. */
 struct shared_qp *segment_qp(struct segment *segment, uint32_t qpn, uint32_t *index);
 
-void segment_ring(const struct segment *segment);
 void segment_send_mail(const struct segment *segment, struct ready_set *mail, uint32_t index);

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MAX_DESCRIPTOR 256
+#define MAX_DESCRIPTOR 1024
 
 struct details {
     union ibv_gid gid;

@@ -104,8 +104,9 @@ static void increment_both_ways(void *argument)
 }
 
 /* Counts its increments in `mine`, and returns how many the others have made. */
-static uint64_t increment_here(uint64_t *word, uint64_t *mine)
+static uint64_t increment_here(const struct buffer *region, uint64_t *mine)
 {
+    uint64_t *word = (uint64_t *)region->bytes;
     for (int i = 0; i < 100; i++, ++*mine)
         __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
     return __atomic_load_n(word, __ATOMIC_RELAXED) - *mine;
@@ -129,7 +130,7 @@ static void contend_for(struct peer *peers[2], const struct buffer *region)
     uint64_t mine = 0;
     for (uint64_t theirs = 0; theirs < remote_total;) {
         uint64_t before = theirs;
-        WAIT_UNTIL((theirs = increment_here(word, &mine)) != before);
+        WAIT_UNTIL((theirs = increment_here(region, &mine)) != before);
     }
     for (size_t i = 0; i < 2; i++)
         peer_finish(peers[i], &contenders[i], sizeof contenders[i]);

@@ -129,10 +129,8 @@ static void the_patience_with_an_application_has_an_end(void **state)
 static void patience_with_a_short_time_out_draws_no_flood(void **state)
 {
     (void)state;
-    struct cm_message message = rig_request(CM_REQ, CLIENT_QPN);
-    message.sender_timeout = 0;
-    active = rig_connect(&message);
-    rig_run(0);
+    request(CM_REQ);
+    passive->endpoint.connection.timeout = 0; /* As a foreign peer's request may set it. */
     act(passive, CM_ACCEPT, reply);
     rig_run(SECOND);
     assert_in_range(rig.server.sent_count, 2, 4);

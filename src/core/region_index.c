@@ -17,12 +17,16 @@ static bool is_deferrable(const struct region *region)
     return region->facts.flags & REGION_DEFERRABLE;
 }
 
+void region_index_expect(void)
+{
+    atomic_fetch_add(&regions.count, 1);
+}
+
 void region_index_add(struct region *region)
 {
     spin_lock(&regions.lock);
     interval_insert(&regions.trees[is_deferrable(region)], &region->range);
     spin_unlock(&regions.lock);
-    atomic_fetch_add(&regions.count, 1);
 }
 
 void region_index_remove(struct region *region)

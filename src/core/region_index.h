@@ -4,6 +4,8 @@
 
 #include "core/region.h"
 
+/* Comes before each addition, so that the hooks listen while the region's pages move. */
+void region_index_expect(void);
 void region_index_add(struct region *region);
 void region_index_remove(struct region *region);
 

@@ -200,6 +200,7 @@ void region_pages_attach(struct region *region, const struct region_facts *wante
     uint64_t end = start + (wanted->flags & REGION_NULL ? MAX_MESSAGE_SIZE : wanted->length);
     bool exposed = wanted->flags & (REMOTE_ACCESS | REGION_SPECIAL) || wanted->iova != start;
     lock();
+    region_index_expect();
     if (!(wanted->flags & REGION_WINDOW))
         notice_losses(start, end);
     uint32_t unsettled = exposed ? stop_deferring(start, end) : 0;

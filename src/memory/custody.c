@@ -71,9 +71,23 @@ static bool watch(const struct custody *custody, uint64_t start, uint64_t mode)
     return control(custody->fd, UFFDIO_REGISTER, &request);
 }
 
-static bool comes_near(uint64_t start, uint64_t length, uintptr_t address)
+/* Keeps the longer side. */
+static void keep_clear_of(uintptr_t address, uint64_t *start, uint64_t *end)
 {
-    return start < address + THREAD_BLOCK_REACH && address < start + length + THREAD_BLOCK_REACH;
+    uint64_t low = align_down(address - THREAD_BLOCK_REACH, page_size());
+    uint64_t high = align_up(address + THREAD_BLOCK_REACH, page_size());
+    if (*end <= low || *start >= high)
+        return;
+    if (low - min_u64(*start, low) >= *end - min_u64(high, *end))
+        *end = max_u64(low, *start);
+    else
+        *start = high;
+}
+
+void custody_narrow(uint64_t *start, uint64_t *end)
+{
+    keep_clear_of((uintptr_t)pthread_self(), start, end);
+    keep_clear_of((uintptr_t)&errno, start, end);
 }
 
 /* The kernel stops early where a page is busy for a moment. */
@@ -94,10 +108,6 @@ static bool move_aside(const struct custody *custody)
 
 bool custody_take(struct custody *custody, uint64_t start, uint64_t length)
 {
-    /* This thread would wait for itself. */
-    if (comes_near(start, length, (uintptr_t)pthread_self()) ||
-        comes_near(start, length, (uintptr_t)&errno))
-        return false;
     custody->start = start;
     custody->length = length;
     custody->aside = (uintptr_t)pages_map(NULL, length, PROT_READ | PROT_WRITE,

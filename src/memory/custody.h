@@ -18,7 +18,10 @@ struct custody {
 bool custody_open(struct custody *custody);
 void custody_close(struct custody *custody);
 
-/* All of the range or none. Until it discards them or gives them back, the caller must touch
+/* Leaves out the caller's thread-local data, for which it would wait itself. */
+void custody_narrow(uint64_t *start, uint64_t *end);
+
+/* All of a narrowed range, or none. Until it discards them or gives them back, the caller must touch
  * neither the range nor the heap, which may lie in it. */
 bool custody_take(struct custody *custody, uint64_t start, uint64_t length);
 /* Into a hole of a memfd. Pages of zeros stay holes. */

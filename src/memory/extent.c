@@ -206,6 +206,8 @@ static bool is_locked(uint64_t start, uint64_t length)
 
 static struct extent *move(uint64_t start, uint64_t end, struct custody *custody)
 {
+    if (custody)
+        custody_narrow(&start, &end);
     struct interval run = longest_movable_run(start, end, !custody);
     uint32_t index = 0;
     if (run.start == run.end || run.end - run.start > BYTE_BUDGET - extents.bytes ||

@@ -151,9 +151,8 @@ static void need_userfaultfd(void)
 /* The storm's half has never been touched. */
 static uint64_t move_in_under(struct storm *storm, uint8_t **bytes, void (*step)(void *))
 {
-    *bytes = mmap(NULL, 3 * SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *bytes = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_true(*bytes != MAP_FAILED);
-    *bytes += SIZE; /* The mapping may border on our thread's block, near which pages stay put. */
     struct companion worker;
     companion_start(&worker, step, *bytes + HALF);
     struct buffer region = register_moved(*bytes, SIZE);

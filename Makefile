@@ -7,7 +7,8 @@
 #   make stock     every stock program in every setting, with what `make test` leaves out
 #   make compat    UCX, libfabric, MPI and others over the device, with what `make test` leaves out
 #   make interop   against Linux's Soft-RoCE in an emulated guest; needs root or sudo
-#   make soak      a million schedules of the wire protocol's simulation, from a fresh seed
+#   make soak      programs and their agent killed at random, then the wire protocol's simulations
+#   make scale     a table of speed and memory with very many QPs, regions, processes and connections
 #   make fuzz      each parser under libFuzzer for FUZZ_SECONDS; FUZZ picks among them
 #   make models    the shared-memory protocols under spin, with larger bounds than in `make test`
 #   make test-fio  fio's librpma engines, built from Debian's source package under .cache/
@@ -30,7 +31,7 @@ BARE ?= demo package test
 export CMAKE_GENERATOR ?= Ninja
 
 .PHONY: all demo test stock compat interop test-fio soak bench lint format install clean
-.PHONY: steady fuzz models package test-ports test-bare test-recipes
+.PHONY: scale steady fuzz models package test-ports test-bare test-recipes
 .NOTPARALLEL:
 
 all:
@@ -69,9 +70,17 @@ interop: all
 soak:
 	@scripts/install-packages build test
 	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
-	@cmake --build "$(BUILD)" --target roce_simulation bulk_simulation
+	@cmake --build "$(BUILD)" --target nonic chaos roce_simulation bulk_simulation
+	@"$(BUILD)/nonic" run -- "$(BUILD)/tests/chaos"
 	@"$(BUILD)/tests/roce_simulation" --count 1000000
 	@"$(BUILD)/tests/bulk_simulation" --count 200000
+
+scale:
+	@scripts/install-packages build test
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
+	@cmake --build "$(BUILD)" --target nonic scale_table scale_limits_test
+	@"$(BUILD)/nonic" run -- "$(BUILD)/tests/scale_limits_test" address_handles
+	@"$(BUILD)/nonic" run -- "$(BUILD)/tests/scale_table"
 
 fuzz:
 	@scripts/install-packages build test clang

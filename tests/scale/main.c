@@ -32,7 +32,7 @@ static const struct subject subjects[] = {
 static uint64_t size_in(const struct subject *subject, int column)
 {
     uint64_t tenth = subject->usual_size / 10;
-    const uint64_t sizes[COLUMNS] = {subject->is_in_bytes ? tenth / MIB * MIB : tenth,
+    const uint64_t sizes[COLUMNS] = {subject->is_in_bytes ? tenth / PAGE * PAGE : tenth,
                                      subject->usual_size, subject->usual_size * 10};
     return sizes[column];
 }

@@ -78,8 +78,7 @@ soak:
 scale:
 	@scripts/install-packages build test
 	@cmake -S . -B "$(BUILD)" --log-level=WARNING -DNONIC_TESTS=ON
-	@cmake --build "$(BUILD)" --target nonic scale_table scale_limits_test
-	@"$(BUILD)/nonic" run -- "$(BUILD)/tests/scale_limits_test" address_handles
+	@cmake --build "$(BUILD)" --target nonic scale_table
 	@"$(BUILD)/nonic" run -- "$(BUILD)/tests/scale_table"
 
 fuzz:

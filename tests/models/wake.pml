@@ -9,7 +9,7 @@
 
 #define SENDERS 2
 #ifdef LARGE
-#define MESSAGES(who) 2
+#define MESSAGES(who) (1 + (who))
 #else
 #define MESSAGES(who) 1
 #endif

@@ -248,7 +248,7 @@ struct extent *extent_move_in(uint64_t start, uint64_t end)
     start = align_up(start, page_size());
     end = align_down(end, page_size());
     if (start >= end || extents.rested_at > clock_now() + TIME_BURST * TIME_SHARE ||
-        extents.next_offset == SEGMENT_FILE_SIZE)
+        extents.next_offset == SEGMENT_FILE_SIZE || table_is_full(&extents.table))
         return NULL;
     struct solitude solitude;
     struct custody custody;

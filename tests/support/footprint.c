@@ -55,10 +55,7 @@ static size_t memfd_bytes(int folder, const char *name)
 
 struct footprint footprint_of(pid_t pid)
 {
-    struct footprint footprint = {
-        .mappings = count_lines(open_part(pid, "maps")),
-        .private_bytes = read_anonymous_bytes(open_part(pid, "smaps_rollup")),
-    };
+    struct footprint footprint = {0};
     char path[LINE_SIZE];
     snprintf(path, sizeof path, "/proc/%d/fd", pid);
     DIR *folder = opendir(path);
@@ -69,5 +66,8 @@ struct footprint footprint_of(pid_t pid)
         footprint.shared_bytes += memfd_bytes(dirfd(folder), entry->d_name);
     }
     closedir(folder);
+    /* Last, since the library closes a peer's descriptors after it has unmapped the peer. */
+    footprint.mappings = count_lines(open_part(pid, "maps"));
+    footprint.private_bytes = read_anonymous_bytes(open_part(pid, "smaps_rollup"));
     return footprint;
 }

@@ -21,8 +21,8 @@ void custody_close(struct custody *custody);
 /* Leaves out the caller's thread-local data, for which it would wait itself. */
 void custody_narrow(uint64_t *start, uint64_t *end);
 
-/* All of a narrowed range, or none. Until it discards them or gives them back, the caller must touch
- * neither the range nor the heap, which may lie in it. */
+/* All of a narrowed range, or none. Until it discards them or gives them back, the caller must
+ * touch neither the range nor the heap, which may lie in it. */
 bool custody_take(struct custody *custody, uint64_t start, uint64_t length);
 /* Into a hole of a memfd. Pages of zeros stay holes. */
 bool custody_copy_to_file(const struct custody *custody, int fd, uint64_t offset);

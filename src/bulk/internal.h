@@ -79,6 +79,7 @@ bool message_finish(struct bulk_qp *qp, struct bulk_sink *sink);
 
 /* sink.c: flows, loss and timers. */
 void sink_init(struct bulk_qp *qp, struct bulk_sink *sink, enum stream stream);
+void sink_adopt_payload(struct bulk_sink *sink, uint32_t payload);
 void sink_receive(struct bulk_qp *qp, struct bulk_sink *sink, const struct bulk_data *data,
                   bool met_congestion, uint64_t now);
 void sink_transmit(struct bulk_qp *qp, struct bulk_sink *sink, struct roce_output *output,

@@ -28,8 +28,10 @@ void session_take_hello(struct bulk_qp *qp, const struct bulk_control *hello)
         session->peer_tag = hello->hello.tag;
         session->peer_port = (uint16_t)hello->hello.port;
         session->payload = (uint32_t)min_u64(hello->hello.payload, qp->port->max_payload);
-        for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
+        for (enum stream stream = 0; stream < STREAM_COUNT; stream++) {
             qp->sources[stream].latest = session->peer_tag;
+            sink_adopt_payload(&qp->sinks[stream], session->payload);
+        }
     }
     session->is_heard = hello->flags & FLAG_HEARD;
     session->owes_probe = !session->is_heard;

@@ -5,6 +5,8 @@
 #define MIN_TOLERANCE 3U
 #define MAX_TOLERANCE 192U
 #define MAX_BACKOFF 6U
+/* The plain path's window grows by as many of its smallest usual packets. */
+#define GROWTH_PACKETS 4U
 
 /* Grants are reaped after this long and this many questions without a byte. */
 #define MIN_REAP_TIME (100 * MILLISECOND)
@@ -18,6 +20,12 @@ void sink_init(struct bulk_qp *qp, struct bulk_sink *sink, enum stream stream)
     sink->waiter.qpn = qp->plain->qpn;
     sink->sync_at = NEVER;
     congestion_init(&sink->congestion, qp->port->window_limit);
+}
+
+void sink_adopt_payload(struct bulk_sink *sink, uint32_t payload)
+{
+    sink->congestion.growth = (uint32_t)max_u64(
+        sink->congestion.growth, (uint64_t)GROWTH_PACKETS * (payload + PACKET_OVERHEAD_CHARGE));
 }
 
 void sink_clear(struct bulk_qp *qp, struct bulk_sink *sink)

@@ -5,7 +5,7 @@
 
 #define MIN_WINDOW (UINT64_C(16) * 1024)
 #define FIRST_WINDOW (UINT64_C(96) * 1024)
-#define GROWTH_PER_ROUND_TRIP (UINT64_C(8) * 1024)
+#define GROWTH_PER_ROUND_TRIP (8U * 1024)
 
 #define FIRST_PATIENCE (2 * MILLISECOND)
 /* Leaves a responder time to hold back an ACK, or to wake its thread. */
@@ -18,7 +18,8 @@ static void set_window(struct congestion *congestion, uint64_t window)
 
 void congestion_init(struct congestion *congestion, uint32_t limit)
 {
-    *congestion = (struct congestion){.limit = (uint32_t)max_u64(limit, 1), .threshold = limit};
+    *congestion = (struct congestion){
+        .limit = (uint32_t)max_u64(limit, 1), .growth = GROWTH_PER_ROUND_TRIP, .threshold = limit};
     set_window(congestion, FIRST_WINDOW);
 }
 
@@ -27,7 +28,7 @@ void congestion_grow(struct congestion *congestion, uint64_t delivered, uint64_t
     if (congestion->window == congestion->limit || delivered <= congestion->reduced_until)
         return;
     if (congestion->window >= congestion->threshold)
-        amount = max_u64(amount * GROWTH_PER_ROUND_TRIP / congestion->window, 1);
+        amount = max_u64(amount * congestion->growth / congestion->window, 1);
     set_window(congestion, congestion->window + amount);
 }
 

@@ -14,6 +14,7 @@
 
 struct congestion {
     uint32_t window, limit;
+    uint32_t growth;        /* Per round trip, above the threshold. Its owner may raise it. */
     uint32_t threshold;     /* Below it the window doubles each round trip. */
     uint64_t reduced_until; /* Trouble with charge sent before this has been answered. */
 };

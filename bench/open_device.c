@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#define DESCRIPTOR_LIMIT 256
+#define DESCRIPTOR_LIMIT 1024
 
 static double resident_mebibytes(pid_t pid)
 {

@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 #include "base/log.h"
 #include "base/profile.h"
+#include "base/statuses.h"
 
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -141,39 +142,20 @@ static const char *parse_verb(char *text, struct fault_rule *rule)
     const struct word *error = text ? look_up(errors, text, "") : verb;
     if (!error)
         return "after the colon it needs one of EACCES EAGAIN EBUSY EFAULT EINVAL EIO EMFILE "
-               "ENODEV "
-               "ENOMEM ENOSPC EOPNOTSUPP EPERM ETIMEDOUT";
+               "ENODEV ENOMEM ENOSPC EOPNOTSUPP EPERM ETIMEDOUT";
     rule->occasion = (enum occasion)(verb - verbs);
     rule->value = (int)error->value;
     return NULL;
 }
 
-#define STATUSES(X)      \
-    X(LOC_LEN_ERR)       \
-    X(LOC_QP_OP_ERR)     \
-    X(LOC_PROT_ERR)      \
-    X(WR_FLUSH_ERR)      \
-    X(MW_BIND_ERR)       \
-    X(BAD_RESP_ERR)      \
-    X(LOC_ACCESS_ERR)    \
-    X(REM_INV_REQ_ERR)   \
-    X(REM_ACCESS_ERR)    \
-    X(REM_OP_ERR)        \
-    X(RETRY_EXC_ERR)     \
-    X(RNR_RETRY_EXC_ERR) \
-    X(REM_ABORT_ERR)     \
-    X(FATAL_ERR)         \
-    X(RESP_TIMEOUT_ERR)  \
-    X(GENERAL_ERR)
-
 static const char *parse_status(const char *text, struct fault_rule *rule)
 {
 #define NAME_STATUS(name) {#name, IBV_WC_##name},
 #define LIST_STATUS(name) " " #name
-    static const struct word statuses[] = {STATUSES(NAME_STATUS){0}};
+    static const struct word statuses[] = {ERROR_STATUSES(NAME_STATUS){0}};
     const struct word *status = look_up(statuses, text, "IBV_WC_");
     if (!status)
-        return "it needs one of these statuses:" STATUSES(LIST_STATUS);
+        return "it needs one of these statuses:" ERROR_STATUSES(LIST_STATUS);
     rule->value = (int)status->value;
     return NULL;
 }

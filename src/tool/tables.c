@@ -1,9 +1,9 @@
 #include "tool/tables.h"
 
 #include "measure/cli/units.h"
+#include "net/reach.h"
 #include "rules/names.h"
 
-#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,14 +135,6 @@ void print_processes(const struct table_style *style, const struct snapshot *sna
                 "*");
 }
 
-const char *peer_address_text(const struct qp_view *qp, char *text)
-{
-    const struct in6_addr *address = &qp->shown.peer_address;
-    return IN6_IS_ADDR_V4MAPPED(address)
-               ? inet_ntop(AF_INET, &address->s6_addr32[3], text, INET6_ADDRSTRLEN)
-               : inet_ntop(AF_INET6, address, text, INET6_ADDRSTRLEN);
-}
-
 static void print_level(const struct table_style *style, const struct qp_view *qp,
                         struct queue_level level)
 {
@@ -160,7 +152,8 @@ static void print_peer(FILE *out, const struct qp_view *qp)
     else if (qp->peer_pid)
         fprintf(out, " %06x@%d", qp->shown.peer_qpn, qp->peer_pid);
     else
-        fprintf(out, " %06x@%s", qp->shown.peer_qpn, peer_address_text(qp, address));
+        fprintf(out, " %06x@%s", qp->shown.peer_qpn,
+                address_text(&qp->shown.peer_address, address));
 }
 
 static void print_qp(const struct table_style *style, const void *item)

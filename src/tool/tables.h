@@ -22,8 +22,5 @@ void print_counters(const struct table_style *style, const struct snapshot *snap
 /* The snapshot as one JSON object, on standard output. */
 void print_json(const struct snapshot *snapshot);
 
-/* In `text`, which has room for INET6_ADDRSTRLEN bytes. */
-const char *peer_address_text(const struct qp_view *qp, char *text);
-
 /* The letters of the access flags, with a dash for each that is missing. */
 const char *access_text(const struct region_view *region, char text[static 6]);

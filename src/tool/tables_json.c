@@ -1,4 +1,5 @@
 #include "measure/cli/json.h"
+#include "net/reach.h"
 #include "rules/names.h"
 #include "tool/tables.h"
 
@@ -52,7 +53,7 @@ static void put_peer(json_object *parent, const struct qp_view *qp)
     char address[INET6_ADDRSTRLEN];
     json_object *peer = json_put_object(parent, "peer");
     json_put_count(peer, "qpn", qp->shown.peer_qpn);
-    json_put_text(peer, "address", peer_address_text(qp, address));
+    json_put_text(peer, "address", address_text(&qp->shown.peer_address, address));
     put_pid(peer, "pid", qp->peer_pid);
 }
 

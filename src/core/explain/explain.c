@@ -2,10 +2,10 @@
 #include "base/log.h"
 #include "core/explain/peer_view.h"
 #include "core/qp_faults.h"
+#include "net/reach.h"
 #include "rules/names.h"
 #include "rules/request.h"
 
-#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,11 +17,7 @@ struct host_name {
 static struct host_name peer_host(const struct qp *qp)
 {
     struct host_name name = {""};
-    const struct in6_addr *address = &qp->address.route.destination;
-    if (IN6_IS_ADDR_V4MAPPED(address))
-        inet_ntop(AF_INET, &address->s6_addr32[3], name.text, sizeof(name.text));
-    else
-        inet_ntop(AF_INET6, address, name.text, sizeof(name.text));
+    address_text(&qp->address.route.destination, name.text);
     return name;
 }
 

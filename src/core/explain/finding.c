@@ -1,6 +1,7 @@
 #include "core/explain/finding.h"
 
 #include "base/check.h"
+#include "base/statuses.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -36,13 +37,8 @@ const char *opcode_name(enum ibv_wr_opcode opcode)
 
 const char *status_name(enum ibv_wc_status status)
 {
-#define NAME(status) [IBV_WC_##status] = #status
-    static const char *const names[] = {
-        NAME(LOC_LEN_ERR),    NAME(LOC_QP_OP_ERR), NAME(LOC_PROT_ERR),     NAME(WR_FLUSH_ERR),
-        NAME(MW_BIND_ERR),    NAME(BAD_RESP_ERR),  NAME(LOC_ACCESS_ERR),   NAME(REM_INV_REQ_ERR),
-        NAME(REM_ACCESS_ERR), NAME(REM_OP_ERR),    NAME(RETRY_EXC_ERR),    NAME(RNR_RETRY_EXC_ERR),
-        NAME(REM_ABORT_ERR),  NAME(FATAL_ERR),     NAME(RESP_TIMEOUT_ERR), NAME(GENERAL_ERR),
-    };
+#define NAME(status) [IBV_WC_##status] = #status,
+    static const char *const names[] = {ERROR_STATUSES(NAME)};
 #undef NAME
     return name_in(names, ARRAY_SIZE(names), status);
 }

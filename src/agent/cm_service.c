@@ -154,6 +154,11 @@ void cm_service_run(void)
     run_engine(NULL);
 }
 
+uint64_t cm_service_drops(void)
+{
+    return engine.dropped;
+}
+
 const struct member *cm_service_addressee(const struct cm_mad *mad)
 {
     struct cm_message message;

@@ -8,6 +8,9 @@ void cm_service_start(void);
 /* After MADs have come from another host. */
 void cm_service_run(void);
 
+/* How many MADs were malformed, or for nobody. */
+uint64_t cm_service_drops(void);
+
 /* The member that a MAD is for, or NULL. */
 const struct member *cm_service_addressee(const struct cm_mad *mad);
 

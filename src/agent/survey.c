@@ -1,5 +1,6 @@
 #include "agent/survey.h"
 
+#include "agent/cm_service.h"
 #include "diag/board_reader.h"
 #include "diag/port_counters.h"
 #include "diag/survey.h"
@@ -33,7 +34,7 @@ static void tell_port_counters(struct request *request)
 {
     struct counters sum = retired;
     members_visit(add_counters, &sum);
-    struct port_counters counters = port_counters_of(&sum);
+    struct port_counters counters = port_counters_of(&sum, cm_service_drops());
     message_set_body(&request->reply, &counters, sizeof(counters));
 }
 

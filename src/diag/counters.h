@@ -19,7 +19,8 @@
     X(duplicated_by_fault)     \
     X(reordered_by_fault)      \
     X(corrupted_by_fault)      \
-    X(port_downs)
+    X(port_downs)              \
+    X(local_waits_for_receive)
 
 struct counters {
 #define DECLARE_COUNTER(name) uint64_t name;

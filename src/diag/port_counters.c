@@ -29,13 +29,16 @@ _Static_assert(sizeof(struct port_counters) <= MESSAGE_BODY_MAX, "they fit a mes
     X(port_xmit_wait, 0)                                                        \
     X(symbol_error, 0)                                                          \
     X(VL15_dropped, 0)                                                          \
+    X(dropped_cm_messages, cm_drops)                                            \
+    X(dropped_qkey, roce->dropped_qkey)                                         \
+    X(dropped_transport, roce->dropped_transport)                               \
     X(dropped_unknown_qp, roce->dropped_unknown_qp)                             \
     X(duplicate_request, roce->duplicate_requests)                              \
     X(implied_nak_seq_err, roce->implied_naks)                                  \
     X(local_ack_timeout_err, roce->timeouts)                                    \
     X(np_cnp_sent, roce->cnps_sent)                                             \
     X(np_ecn_marked_roce_packets, roce->congestion_marks)                       \
-    X(out_of_buffer, roce->rnr_naks_sent + roce->dropped_no_receive)            \
+    X(out_of_buffer, rnr_naks_sent + roce->dropped_no_receive)                  \
     X(out_of_sequence, roce->dropped_out_of_sequence)                           \
     X(packet_seq_err, roce->sequence_naks_received)                             \
     X(req_cqe_error, all->failed_requests)                                      \
@@ -51,11 +54,12 @@ const char *port_counter_name(unsigned index)
     return names[index];
 }
 
-struct port_counters port_counters_of(const struct counters *counters)
+struct port_counters port_counters_of(const struct counters *counters, uint64_t cm_drops)
 {
     const struct counters *all = counters;
     const struct roce_counters *roce = &counters->roce;
     uint64_t local_bytes = all->local_bytes_sent + all->local_bytes_read;
+    uint64_t rnr_naks_sent = roce->rnr_naks_sent + all->local_waits_for_receive;
 #define VALUE(name, value) value,
     return (struct port_counters){{PORT_COUNTERS(VALUE)}};
 }

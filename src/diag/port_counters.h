@@ -7,7 +7,7 @@
 
 /* The first are in the folder `counters`, and the others follow from `hw_counters`. */
 #define STANDARD_COUNTER_COUNT 17U
-#define HARDWARE_COUNTER_COUNT 13U
+#define HARDWARE_COUNTER_COUNT 16U
 #define PORT_COUNTER_COUNT (STANDARD_COUNTER_COUNT + HARDWARE_COUNTER_COUNT)
 
 struct port_counters {
@@ -15,7 +15,9 @@ struct port_counters {
 };
 
 const char *port_counter_name(unsigned index);
-struct port_counters port_counters_of(const struct counters *counters);
+
+/* `cm_drops` belong to no process. */
+struct port_counters port_counters_of(const struct counters *counters, uint64_t cm_drops);
 
 /* Asks the agent. Without one they are all zero. False if it does not answer. */
 bool port_counters_fetch(struct port_counters *counters);

@@ -170,8 +170,10 @@ static bool wait_more(struct qp *qp, struct link *link, enum verdict verdict)
         link->wait.request = qp->sends.finished;
         link->wait.since = now;
         link->wait.asked_for_audit = false;
-        qp->shown->counters.roce.rnr_naks_received +=
-            verdict == VERDICT_NOT_READY && qp_is_reliable(qp);
+        if (verdict == VERDICT_NOT_READY && qp_is_reliable(qp)) {
+            qp->shown->counters.roce.rnr_naks_received++;
+            qp->shown->counters.local_waits_for_receive++;
+        }
     }
     uint64_t waited = now - link->wait.since;
     /* A sender that died may have claimed the last receive. */

@@ -52,8 +52,12 @@ static void counts_naks_and_drops(struct peer *peer)
     open_pair(&a, &b, peer, IBV_QPT_RC);
     a.attr.rnr_retry = 0;
     connect_pair(&a, &b);
+    uint64_t refused = port_counter("hw_counters/out_of_buffer");
     post_send(&a, 1, sge_at(&a.buffer, 0, 8));
     expect_send(&a, 1, IBV_WC_RNR_RETRY_EXC_ERR);
+    /* A packet may be sent twice. */
+    refused = port_counter("hw_counters/out_of_buffer") - refused;
+    assert_in_range(refused, 1, is_on_wire() ? 100 : 1);
 
     open_connected(&from, &to, NULL, IBV_QPT_UD);
     post_receive(&to, 1, sge_at(&to.buffer, 0, 200));

@@ -198,6 +198,26 @@ static void a_packet_for_no_program_is_counted(void)
     expect_working(&b, &a);
 }
 
+static void junk_for_the_connection_manager_is_counted(void)
+{
+    enum {
+        MAD_SIZE = 256
+    };
+    struct endpoint a, b;
+    open_pair(&a, &b, set_up(), IBV_QPT_UD);
+    b.attr.qkey = 0x80010000;
+    connect_pair(&a, &b);
+    b.attr.dest_qp_num = 1;
+    const uint32_t qkeys[] = {b.attr.qkey, 1};
+    for (size_t i = 0; i < LENGTH_OF(qkeys); i++) {
+        b.remote_qkey = qkeys[i];
+        expect_request(&b, IBV_WC_SUCCESS, .opcode = IBV_WR_SEND,
+                       .local = sge_at(&b.buffer, 0, MAD_SIZE));
+    }
+    WAIT_UNTIL(port_counter("../hw_counters/dropped_cm_messages") == 1);
+    WAIT_UNTIL(port_counter("../hw_counters/dropped_qkey") == 1);
+}
+
 static void a_killed_program_disconnects_its_far_peers(void)
 {
     struct peer *far = set_up();
@@ -276,6 +296,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(a_far_datagram_does_not_make_a_packet_of_a_waiting_one),
         DEVICE_TEST(junk_is_counted),
         DEVICE_TEST(a_packet_for_no_program_is_counted),
+        DEVICE_TEST(junk_for_the_connection_manager_is_counted),
         DEVICE_TEST(a_killed_program_disconnects_its_far_peers),
         DEVICE_TEST(connections_are_made_through_loss),
         DEVICE_TEST(a_program_without_net_cannot_be_reached),

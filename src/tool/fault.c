@@ -19,7 +19,8 @@ struct ordering {
     struct fault_spec spec;
     const char *text;
     char **pids;
-    unsigned matched, failed;
+    unsigned matched; /* A process counts as often as it is named. */
+    unsigned failed;
 };
 
 struct findings {
@@ -76,7 +77,8 @@ static void visit(struct visited_board *board, void *argument)
 {
     struct ordering *ordering = argument;
     struct findings findings = {.qpn = ordering->spec.qpn};
-    if (!is_among(board->pid, ordering->pids))
+    unsigned mentions = count_mentions(board->pid, ordering->pids);
+    if (!mentions)
         return;
     board_read_qps(board->file, &board->header, examine, &findings);
     if (findings.qpn && !findings.has_qp)
@@ -87,7 +89,7 @@ static void visit(struct visited_board *board, void *argument)
                               : give_order(board, ordering->text);
     if (problem)
         log_message("process %d %s", board->pid, problem);
-    ordering->matched++;
+    ordering->matched += mentions;
     ordering->failed += problem != NULL;
 }
 

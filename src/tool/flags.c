@@ -15,12 +15,14 @@ static struct flag *find_flag(struct flag *flags, const char *word, size_t lengt
 bool flags_take(struct flag *flags, char **words)
 {
     char **kept = words;
-    while (*words) {
+    for (bool has_ended = false; *words;) {
         char *word = *words++;
         size_t length = strcspn(word, "=");
         struct flag *flag = find_flag(flags, word, length);
-        if (*word != '-') {
+        if (has_ended || *word != '-') {
             *kept++ = word;
+        } else if (strcmp(word, "--") == 0) {
+            has_ended = true;
         } else if (!flag) {
             log_message("unknown option '%s'; see 'nonic --help'", word);
             return false;

@@ -9,5 +9,5 @@ struct flag {
     const char *value; /* NULL unless it was given. */
 };
 
-/* Takes the flags out from among the words. False after a message. */
+/* Takes the flags out from among the words, up to a "--". False after a message. */
 bool flags_take(struct flag *flags, char **words);

@@ -23,12 +23,12 @@ bool check_pids(char **words)
     return true;
 }
 
-bool is_among(pid_t pid, char **words)
+unsigned count_mentions(pid_t pid, char **words)
 {
-    bool is_named = !*words;
+    unsigned count = !*words;
     for (pid_t named; *words; words++)
-        is_named |= parse_pid(*words, &named) && named == pid;
-    return is_named;
+        count += parse_pid(*words, &named) && named == pid;
+    return count;
 }
 
 struct snapshot select_processes(const struct snapshot *whole, char **words)
@@ -36,7 +36,7 @@ struct snapshot select_processes(const struct snapshot *whole, char **words)
     struct snapshot selection = {.rds = whole->rds};
     for (size_t i = 0; i < whole->count; i++) {
         const struct process_view *process = &whole->processes[i];
-        if (!is_among(process->pid, words))
+        if (!count_mentions(process->pid, words))
             continue;
         selection.processes = make_room(selection.processes, selection.count, sizeof(*process));
         selection.processes[selection.count++] = *process;

@@ -9,8 +9,8 @@ bool parse_interval(const char *text, uint64_t *interval);
 /* False after a message if a word is no process id. */
 bool check_pids(char **words);
 
-/* True too if there are no words. */
-bool is_among(pid_t pid, char **words);
+/* How many of the words name that process. No words name every process once. */
+unsigned count_mentions(pid_t pid, char **words);
 
 /* The processes that the words name, or all if there are none. It borrows from `whole`, and only
  * its `processes` are freed. */

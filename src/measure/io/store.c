@@ -2,6 +2,7 @@
 
 #include "base/compiler.h"
 #include "measure/cli/outcome.h"
+#include "measure/cli/units.h"
 #include "measure/link/buffer.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -35,10 +37,22 @@ static void sync_folder(const char *path)
     }
 }
 
+/* An allocation that cannot succeed would first take every free block. */
+static bool is_too_large(int file, uint64_t length)
+{
+    struct statvfs disk;
+    return fstatvfs(file, &disk) == 0 && disk.f_blocks && length > disk.f_bfree * disk.f_frsize;
+}
+
 /* With real blocks, so that a full disk fails now and not under a peer's write. */
 static bool grow(const struct store *store, int file, uint64_t from)
 {
-    int error = posix_fallocate(file, (off_t)from, (off_t)(store->size - from));
+    uint64_t length = store->size - from;
+    if (is_too_large(file, length))
+        return blame_file(store, "extend", ENOSPC);
+    int error = posix_fallocate(file, (off_t)from, (off_t)length);
+    if (error && ftruncate(file, (off_t)from) != 0)
+        return blame_file(store, "extend or restore", error);
     if (error)
         return blame_file(store, "extend", error);
     if (fsync(file) != 0)
@@ -59,6 +73,9 @@ static bool map_file(struct store *store, int file)
         store->size = (uint64_t)end;
     if (!store->size)
         return fail_because("'%s' is empty; give it a length with --size", store->path);
+    if (store->size > (uint64_t)end && (store->read_only || S_ISBLK(status.st_mode)))
+        return fail_because("'%s' has only %s, and cannot be extended", store->path,
+                            size_label((uint64_t)end).text);
     if (store->size > (uint64_t)end && !grow(store, file, (uint64_t)end))
         return false;
     void *start = mmap(NULL, store->size, PROT_READ | (store->read_only ? 0 : PROT_WRITE),

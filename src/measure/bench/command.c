@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define USUAL_DEPTH 128
@@ -120,7 +121,7 @@ static bool complete_plan(struct wishes *wishes, const struct test *test)
 /* Finds a bad path before the run, and leaves an earlier plot alone until there is a new one. */
 static bool can_write_plot(const char *path)
 {
-    bool existed = access(path, F_OK) == 0;
+    bool existed = lstat(path, &(struct stat){0}) == 0;
     FILE *file = fopen(path, "ae");
     if (!file)
         return fail_because("cannot write '%s': %s", path, strerror(errno));

@@ -154,7 +154,7 @@ static void close_door(struct timer *timer)
 
 void door_open(int listener)
 {
-    listen(listener, SOMAXCONN); /* Makes SO_PEERCRED name us, and not our starter. */
+    listen(listener, SOMAXCONN); /* Makes SO_PEERCRED name us, and not the go-between. */
     door.listener = (struct watch){.fd = listener, .readable = accept_client};
     keep_spare();
     door.resume_timer.expired = resume_accepting;

@@ -7,6 +7,7 @@
 #include "base/service.h"
 #include "fabric/detach.h"
 #include "fabric/protocol.h"
+#include "fabric/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -24,7 +25,8 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     struct fabric fabric;
-    if (!detach_from_starter() || fabric_init(&fabric, argv[1]) != 0 || service_acquire() != 0)
+    if (!detach_from_starter() || fabric_init(&fabric, argv[1]) != 0 ||
+        rendezvous_has_rival(&fabric, AGENT_LISTENER_FD) || service_acquire() != 0)
         return EXIT_FAILURE;
     service_call(start, &fabric);
     door_await_closing();

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 enum {
@@ -56,21 +55,26 @@ static void format_prefix(char *prefix, const struct fabric *fabric, enum name_k
                    kinds[kind]);
 }
 
-static int open_socket(const struct fabric *fabric, enum name_kind kind, uint64_t number,
-                       bool connecting)
+struct abstract_name name_spell(const struct fabric *fabric, enum name_kind kind, uint64_t number)
 {
     char prefix[PREFIX_SIZE];
     format_prefix(prefix, fabric, kind);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int length =
-        snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%s%" PRIx64, prefix, number);
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    struct abstract_name name = {.address.sun_family = AF_UNIX};
+    int length = snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
+                          "%s%" PRIx64, prefix, number);
+    name.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return name;
+}
 
+static int open_socket(const struct fabric *fabric, enum name_kind kind, uint64_t number,
+                       bool connecting)
+{
+    struct abstract_name name = name_spell(fabric, kind, number);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
-    const struct sockaddr *generic = (const struct sockaddr *)&address;
-    if ((connecting ? connect(fd, generic, size) : bind(fd, generic, size)) == 0)
+    const struct sockaddr *generic = (const struct sockaddr *)&name.address;
+    if ((connecting ? connect(fd, generic, name.size) : bind(fd, generic, name.size)) == 0)
         return fd;
     close_quietly(fd);
     return -1;

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 enum name_kind {
     NAME_AGENT,  /* An agent listens on the first of a few that no other user has taken. */
@@ -21,8 +22,15 @@ struct fabric {
     char name[FABRIC_NAME_MAX + 1];
 };
 
+struct abstract_name {
+    struct sockaddr_un address;
+    socklen_t size;
+};
+
 /* Returns 0, or an errno value after a message. */
 int fabric_init(struct fabric *fabric, const char *name);
+
+struct abstract_name name_spell(const struct fabric *fabric, enum name_kind kind, uint64_t number);
 
 /* These return a non-blocking close-on-exec socket, or -1 with errno set. Connecting fails with
  * EACCES if another user listens; `peer` may be NULL. */

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stddef.h>
+#include <string.h>
 
 /* Looks under every name but `except`. ENOENT if no agent of ours listens. */
 static int find_agent(const struct fabric *fabric, unsigned except, int *socket)
@@ -22,20 +23,28 @@ static int find_agent(const struct fabric *fabric, unsigned except, int *socket)
     return ENOENT;
 }
 
-/* Of two members that listen under different names, at least one sees the other here and gives
- * way. So a fabric never has two agents, whatever names other users take and free. */
-static int start_if_alone(const struct fabric *fabric, unsigned number, int listener, int *socket)
+static unsigned number_of(const struct fabric *fabric, int listener)
 {
-    int error = find_agent(fabric, number, socket);
-    if (error != ENOENT)
-        return error;
-    *socket = name_connect(fabric, NAME_AGENT, number, NULL);
-    if (*socket < 0)
-        return errno == EAGAIN ? ECONNRESET : errno;
-    error = spawn_agent(fabric, listener);
-    if (error)
-        close_quietly(*socket);
-    return error;
+    struct abstract_name own = {.size = sizeof(own.address)};
+    getsockname(listener, (struct sockaddr *)&own.address, &own.size);
+    unsigned number = 0;
+    for (; number < AGENT_NAME_COUNT; number++) {
+        struct abstract_name name = name_spell(fabric, NAME_AGENT, number);
+        if (name.size == own.size && memcmp(&name.address, &own.address, own.size) == 0)
+            break;
+    }
+    return number;
+}
+
+bool rendezvous_has_rival(const struct fabric *fabric, int listener)
+{
+    int socket = -1;
+    unsigned number = number_of(fabric, listener);
+    /* A starter that has changed its user gives us a name of its first user's fabric. */
+    if (number == AGENT_NAME_COUNT || find_agent(fabric, number, &socket) != 0)
+        return false;
+    close_quietly(socket);
+    return true;
 }
 
 int rendezvous(const struct fabric *fabric, int *socket)
@@ -44,14 +53,9 @@ int rendezvous(const struct fabric *fabric, int *socket)
     if (error != ENOENT)
         return error;
     for (unsigned number = 0; number < AGENT_NAME_COUNT; number++) {
-        int listener = name_listen(fabric, NAME_AGENT, number);
-        if (listener >= 0) {
-            error = start_if_alone(fabric, number, listener, socket);
-            close_quietly(listener);
+        error = spawn_agent(fabric, number, socket);
+        if (error != EADDRINUSE)
             return error;
-        }
-        if (errno != EADDRINUSE)
-            return errno;
         *socket = name_connect(fabric, NAME_AGENT, number, NULL);
         if (*socket >= 0)
             return 0;

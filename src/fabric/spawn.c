@@ -1,10 +1,14 @@
 /* The agent is the child of a go-between that exits at once. The go-between has no exit signal,
  * which hides it from SIGCHLD and wait(). Both borrow our memory, so no fork handler runs and no
- * page table is copied. The agent cleans up what else it inherits. */
+ * page table is copied. The agent cleans up what else it inherits.
+ *
+ * It is the go-between that takes the name. If the program did, and were then stopped, everyone
+ * would wait at a socket on which nobody answers. */
 #include "fabric/spawn.h"
 
 #include "base/compiler.h"
 #include "base/log.h"
+#include "fabric/held.h"
 #include "fabric/protocol.h"
 
 #include <dlfcn.h>
@@ -22,6 +26,7 @@
 #include <unistd.h>
 
 #define AGENT_FILE "nonic-agent"
+#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 enum {
@@ -42,7 +47,9 @@ struct launch {
     char library[PATH_MAX];
     char preload[PATH_MAX + sizeof("LD_PRELOAD=")];
     char search_path[PATH_MAX + sizeof("LD_LIBRARY_PATH=")];
-    int listener;
+    struct abstract_name name;
+    int link;
+    int listener;       /* Only the children have it. */
     volatile int error; /* Written by the children while we are suspended. */
 };
 
@@ -100,7 +107,6 @@ static void give_device(struct launch *launch, bool with_net)
 static UNINSTRUMENTED int become_agent(void *argument)
 {
     struct launch *launch = argument;
-    syscall(SYS_setsid);
     long result = launch->listener == AGENT_LISTENER_FD
                       ? syscall(SYS_fcntl, AGENT_LISTENER_FD, F_SETFD, 0)
                       : syscall(SYS_dup3, launch->listener, AGENT_LISTENER_FD, 0);
@@ -110,13 +116,25 @@ static UNINSTRUMENTED int become_agent(void *argument)
     return 1;
 }
 
+static UNINSTRUMENTED bool take_name(struct launch *launch)
+{
+    const struct sockaddr_un *address = &launch->name.address;
+    long size = launch->name.size;
+    launch->listener = (int)syscall(SYS_socket, AF_UNIX, SOCKET_TYPE, 0);
+    return launch->listener >= 0 && syscall(SYS_bind, launch->listener, address, size) == 0 &&
+           syscall(SYS_listen, launch->listener, SOMAXCONN) == 0 &&
+           syscall(SYS_connect, launch->link, address, size) == 0;
+}
+
+/* The error is its exit status too, since Valgrind and qemu-user do not lend it our memory. */
 static UNINSTRUMENTED int go_between(void *argument)
 {
     struct launch *launch = argument;
-    if (plain_clone(become_agent, launch->stacks[1] + STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD,
-                    launch) < 0)
+    syscall(SYS_setsid); /* What stops the program's whole job must not stop us. */
+    if (!take_name(launch) || plain_clone(become_agent, launch->stacks[1] + STACK_SIZE,
+                                          CLONE_VM | CLONE_VFORK | SIGCHLD, launch) < 0)
         launch->error = errno;
-    return 0;
+    return launch->error;
 }
 
 static int run(struct launch *launch)
@@ -131,40 +149,49 @@ static int run(struct launch *launch)
     /* qemu-user makes no child without an exit signal. */
     if (child < 0 && errno == EINVAL)
         child = plain_clone(go_between, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+    int status = 0;
     if (child < 0)
         launch->error = errno;
-    else
-        waitpid(child, NULL, __WALL);
+    else if (waitpid(child, &status, __WALL) == child && WIFEXITED(status) && !launch->error)
+        launch->error = WEXITSTATUS(status);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return launch->error;
 }
 
-static int spawn(const char *const *arguments, bool with_device, bool with_net, int listener)
+static int spawn(const char *const *arguments, bool with_device, bool with_net,
+                 const struct abstract_name *name, int *link)
 {
     struct launch *launch = calloc(1, sizeof(*launch));
     if (!launch)
         return ENOMEM;
-    launch->listener = listener;
+    launch->name = *name;
     launch->arguments = arguments;
-    int error = locate(launch);
+    launch->link = socket(AF_UNIX, SOCKET_TYPE, 0);
+    int error = launch->link < 0 ? errno : locate(launch);
     if (with_device)
         give_device(launch, with_net);
     copy_sanitizer_settings(launch);
     if (!error)
         error = run(launch);
-    if (error)
+    if (error && error != EADDRINUSE)
         log_message("cannot start %s: %s", launch->path[0] ? launch->path : arguments[0],
                     strerror(error));
+    if (error)
+        close_quietly(launch->link);
+    else
+        *link = launch->link;
     free(launch);
     return error;
 }
 
-int spawn_agent(const struct fabric *fabric, int listener)
+int spawn_agent(const struct fabric *fabric, unsigned number, int *link)
 {
-    return spawn((const char *[]){AGENT_FILE, fabric->name, NULL}, false, false, listener);
+    struct abstract_name name = name_spell(fabric, NAME_AGENT, number);
+    return spawn((const char *[]){AGENT_FILE, fabric->name, NULL}, false, false, &name, link);
 }
 
-int spawn_with_device(const char *const *arguments, bool with_net, int listener)
+int spawn_with_device(const char *const *arguments, bool with_net, const struct abstract_name *name,
+                      int *link)
 {
-    return spawn(arguments, true, with_net, listener);
+    return spawn(arguments, true, with_net, name, link);
 }

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/un.h>
 
 enum {
     NAME_SIZE = sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1,
@@ -27,36 +26,26 @@ static size_t format_prefix(char *name, const struct fabric *fabric)
                             fabric->name);
 }
 
-static int open_socket(const struct fabric *fabric, const struct in6_addr *address, bool connecting)
+struct abstract_name rds_owner_name(const struct fabric *fabric, const struct in6_addr *address)
 {
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    size_t length = format_prefix(name.sun_path + 1, fabric);
-    length += (size_t)snprintf(name.sun_path + 1 + length, NAME_SIZE - length,
-                               "%016" PRIx64 "%016" PRIx64, rds_get(address->s6_addr, 8),
-                               rds_get(address->s6_addr + 8, 8));
-    size_t size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || syscall(connecting ? SYS_connect : SYS_bind, fd, &name, size) == 0)
-        return fd;
-    close_quietly(fd);
-    return -1;
+    struct abstract_name name = {.address.sun_family = AF_UNIX};
+    char *text = name.address.sun_path + 1;
+    size_t length = format_prefix(text, fabric);
+    length += (size_t)snprintf(text + length, NAME_SIZE - length, "%016" PRIx64 "%016" PRIx64,
+                               rds_get(address->s6_addr, 8), rds_get(address->s6_addr + 8, 8));
+    name.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    return name;
 }
 
 int rds_owner_connect(const struct fabric *fabric, const struct in6_addr *address)
 {
-    int fd = open_socket(fabric, address, true);
-    if (fd < 0 || peer_is_our_user(fd, NULL))
-        return fd;
-    close_quietly(fd);
-    errno = EACCES;
-    return -1;
-}
-
-int rds_owner_listen(const struct fabric *fabric, const struct in6_addr *address)
-{
-    int fd = open_socket(fabric, address, false);
-    if (fd < 0 || listen(fd, SOMAXCONN) == 0)
-        return fd;
+    struct abstract_name name = rds_owner_name(fabric, address);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && syscall(SYS_connect, fd, &name.address, (long)name.size) == 0) {
+        if (peer_is_our_user(fd, NULL))
+            return fd;
+        errno = EACCES;
+    }
     close_quietly(fd);
     return -1;
 }

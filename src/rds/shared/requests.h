@@ -41,9 +41,10 @@ struct rds_exchange {
     struct descriptors files;
 };
 
-/* These return a socket, or -1 with errno set. */
+struct abstract_name rds_owner_name(const struct fabric *fabric, const struct in6_addr *address);
+
+/* Returns a socket, or -1 with errno set. */
 int rds_owner_connect(const struct fabric *fabric, const struct in6_addr *address);
-int rds_owner_listen(const struct fabric *fabric, const struct in6_addr *address);
 
 void rds_owners_list(const struct fabric *fabric,
                      void (*found)(const struct in6_addr *address, void *argument), void *argument);

@@ -54,23 +54,17 @@ static int introduce(struct rds_socket *socket, int fd, struct rds_exchange *exc
 /* Returns a link, or -1 with errno set. */
 static int start_owner(const struct fabric *fabric, const struct rds_endpoint *endpoint)
 {
-    int listener = rds_owner_listen(fabric, &endpoint->address);
-    if (listener < 0)
-        return -1;
+    struct abstract_name name = rds_owner_name(fabric, &endpoint->address);
     char address[INET6_ADDRSTRLEN];
     char scope[sizeof("4294967295")];
     inet_ntop(AF_INET6, &endpoint->address, address, sizeof(address));
     (void)snprintf(scope, sizeof(scope), "%" PRIu32, endpoint->scope);
-    int fd = rds_owner_connect(fabric, &endpoint->address);
-    int error = fd < 0 ? errno
-                       : spawn_with_device((const char *[]){RDS_OWNER_FILE, address, scope, NULL},
-                                           !address_is_loopback(&endpoint->address), listener);
-    close_quietly(listener);
-    if (!error)
-        return fd;
-    close_quietly(fd);
-    errno = error;
-    return -1;
+    int fd = -1;
+    int error = spawn_with_device((const char *[]){RDS_OWNER_FILE, address, scope, NULL},
+                                  !address_is_loopback(&endpoint->address), &name, &fd);
+    if (error)
+        errno = error;
+    return fd;
 }
 
 static int request_port(struct rds_socket *socket, int fd, struct rds_endpoint *endpoint)

@@ -6,6 +6,7 @@
 #include "core/explain/misuse.h"
 #include "core/region_index.h"
 #include "memory/extent.h"
+#include "memory/solitude.h"
 #include "shm/guard.h"
 
 #include <pthread.h>

@@ -1,6 +1,6 @@
 #include "core/responder.h"
 
-#include "memory/mappings.h"
+#include "memory/probe.h"
 #include "rules/request.h"
 
 /* A requester on this host finds the cause for itself. */

@@ -3,12 +3,21 @@
 #include "base/clock.h"
 #include "base/service.h"
 #include "base/spinlock.h"
-#include "memory/mappings.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 /* A callback may be waiting for a lock that our caller holds, so the wait has an end. */
 #define PAUSE_PATIENCE (50 * MILLISECOND)
+
+unsigned thread_count(void)
+{
+    /* A directory has two links of its own and one for each directory in it. */
+    struct stat status;
+    if (stat("/proc/self/task", &status) != 0 || status.st_nlink < 3)
+        return 0;
+    return (unsigned)status.st_nlink - 2;
+}
 
 bool solitude_begin(struct solitude *solitude)
 {

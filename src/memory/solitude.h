@@ -8,6 +8,9 @@ struct solitude {
     sigset_t signals;
 };
 
+/* 0 if unknown. */
+unsigned thread_count(void);
+
 /* Fails unless the caller and the service thread are the only threads. Otherwise blocks signals
  * and pauses the service thread. */
 bool solitude_begin(struct solitude *solitude);

@@ -5,7 +5,7 @@
 #include "core/import.h"
 #include "core/null_memory.h"
 #include "core/window.h"
-#include "memory/mappings.h"
+#include "memory/probe.h"
 
 #include <stdlib.h>
 

@@ -2,10 +2,10 @@
 
 #include "base/check.h"
 #include "core/access.h"
+#include "core/claim.h"
 #include "core/context.h"
 #include "core/cq_table.h"
 #include "core/send_queue.h"
-#include "core/window.h"
 #include "rules/request.h"
 #include "shm/guard.h"
 

@@ -3,6 +3,7 @@
 #include "base/direct_io.h"
 #include "base/service.h"
 #include "core/access.h"
+#include "core/claim.h"
 #include "core/cq_table.h"
 #include "core/import.h"
 #include "core/monitor.h"
@@ -10,7 +11,6 @@
 #include "core/qp_faults.h"
 #include "core/qp_table.h"
 #include "core/region_pages.h"
-#include "core/window.h"
 #include "diag/board.h"
 #include "fabric/multicast.h"
 #include "memory/extent.h"
@@ -148,7 +148,7 @@ static void after_fork_in_child(void)
     if (users) {
         region_pages_forget_after_fork();
         regions_forget_after_fork();
-        windows_forget_after_fork();
+        claims_forget_after_fork();
         imports_forget_after_fork();
         extents_forget_after_fork();
         access_forget_after_fork();

@@ -29,7 +29,7 @@ struct region {
 
     struct object *owner;                 /* Its MR, which windows keep in use. */
     void (*revoke)(struct object *owner); /* Ends the MR, but leaves its handle to the program. */
-    bool is_ending;                       /* Under the lock of core/window.c, like the next. */
+    bool is_ending;                       /* Under the lock of core/claim.h, like the next. */
     struct window *window;                /* See core/window.c. */
 };
 

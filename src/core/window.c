@@ -1,18 +1,11 @@
 #include "core/window.h"
 
 #include "core/access.h"
+#include "core/claim.h"
 #include "rules/request.h"
 
 /* The rest of a key is the device's. */
 #define KEY_TAG 0xffU
-
-/* Guards every window's binding, and region.window. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-void windows_forget_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-}
 
 int window_init(struct window *window)
 {
@@ -21,9 +14,9 @@ int window_init(struct window *window)
         return ENOMEM;
     window->ibv.rkey = window->region->last_key;
     window->ibv.handle = window->region->index;
-    pthread_mutex_lock(&lock);
+    claims_lock();
     window->region->window = window;
-    pthread_mutex_unlock(&lock);
+    claims_unlock();
     return 0;
 }
 
@@ -38,42 +31,11 @@ static void unbind(struct window *window)
 
 void window_release(struct window *window)
 {
-    pthread_mutex_lock(&lock);
+    claims_lock();
     unbind(window);
     window->region->window = NULL;
-    pthread_mutex_unlock(&lock);
+    claims_unlock();
     region_destroy(window->region);
-}
-
-int region_claim(uint32_t key, struct region **region)
-{
-    int error = 0;
-    pthread_mutex_lock(&lock);
-    *region = region_find(key);
-    if (!*region || !(*region)->shared || (*region)->window || (*region)->is_ending)
-        error = EINVAL;
-    else if (atomic_load(&(*region)->owner->users))
-        error = EBUSY;
-    else
-        (*region)->is_ending = true;
-    pthread_mutex_unlock(&lock);
-    return error;
-}
-
-void region_unclaim(struct region *region)
-{
-    pthread_mutex_lock(&lock);
-    region->is_ending = false;
-    pthread_mutex_unlock(&lock);
-}
-
-int region_revoke(uint32_t key)
-{
-    struct region *region = NULL;
-    int error = region_claim(key, &region);
-    if (!error)
-        region->revoke(region->owner);
-    return error;
 }
 
 /* Whatever the key's tag. */
@@ -148,10 +110,10 @@ static bool invalidate(const struct qp *qp, uint32_t key, bool by_peer)
 
 enum ibv_wc_status window_run_request(const struct qp *qp, const struct ibv_send_wr *wr)
 {
-    pthread_mutex_lock(&lock);
+    claims_lock();
     bool done = wr->opcode == IBV_WR_BIND_MW ? run_bind(qp, wr)
                                              : invalidate(qp, wr->invalidate_rkey, false);
-    pthread_mutex_unlock(&lock);
+    claims_unlock();
     return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }
 
@@ -159,7 +121,7 @@ enum ibv_wc_status window_run_request(const struct qp *qp, const struct ibv_send
 static void lock_during_access(void)
 {
     unsigned depth = access_suspend();
-    pthread_mutex_lock(&lock);
+    claims_lock();
     access_resume(depth);
 }
 
@@ -167,7 +129,7 @@ bool window_may_invalidate(const struct qp *qp, uint32_t key)
 {
     lock_during_access();
     bool allowed = find_invalidable(qp, key, true);
-    pthread_mutex_unlock(&lock);
+    claims_unlock();
     return allowed;
 }
 
@@ -175,6 +137,6 @@ bool window_invalidate(const struct qp *qp, uint32_t key)
 {
     lock_during_access();
     bool done = invalidate(qp, key, true);
-    pthread_mutex_unlock(&lock);
+    claims_unlock();
     return done;
 }

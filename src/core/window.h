@@ -15,19 +15,9 @@ struct window {
 int window_init(struct window *window);
 void window_release(struct window *window);
 
-/* Wins the right to end or change the MR with that key, and keeps windows off it from then on.
- * EBUSY if one is bound, and EINVAL if there is no such MR or another has won. */
-int region_claim(uint32_t key, struct region **region);
-void region_unclaim(struct region *region);
-
-/* Claims the MR and ends it, on behalf of an importer. */
-int region_revoke(uint32_t key);
-
 /* Runs a stored bind or local invalidation. */
 enum ibv_wc_status window_run_request(const struct qp *qp, const struct ibv_send_wr *wr);
 
 /* Whether a peer of `qp` may invalidate the key, and doing so. */
 bool window_may_invalidate(const struct qp *qp, uint32_t key);
 bool window_invalidate(const struct qp *qp, uint32_t key);
-
-void windows_forget_after_fork(void);

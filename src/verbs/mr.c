@@ -1,10 +1,10 @@
 /* Memory regions. */
 #include "verbs/mr.h"
 
+#include "core/claim.h"
 #include "core/explain/misuse.h"
 #include "core/import.h"
 #include "core/null_memory.h"
-#include "core/window.h"
 #include "memory/probe.h"
 
 #include <stdlib.h>

@@ -4,6 +4,8 @@
 #include "ucma/address.h"
 #include "ucma/connect.h"
 #include "ucma/join.h"
+#include "ucma/option.h"
+#include "ucma/route.h"
 
 #include <string.h>
 #include <sys/syscall.h>
@@ -141,7 +143,7 @@ static int resolve_route(struct command *command)
 
 static int query_route(struct command *command)
 {
-    address_describe(command->id, &command->out.route);
+    route_describe(command->id, &command->out.route);
     return 0;
 }
 
@@ -152,7 +154,7 @@ static int listen_id(struct command *command)
 
 static int set_option(struct command *command)
 {
-    return address_set_option(command->id, &command->in.set_option);
+    return id_set_option(command->id, &command->in.set_option);
 }
 
 static int connect_id(struct command *command)

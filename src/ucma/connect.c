@@ -5,6 +5,7 @@
 #include "base/profile.h"
 #include "ucma/address.h"
 #include "ucma/faults.h"
+#include "ucma/route.h"
 
 #include <errno.h>
 #include <string.h>
@@ -149,7 +150,7 @@ static void describe_init(const struct ucma_id *id, struct ib_uverbs_qp_attr *at
 static void describe_rtr(const struct ucma_id *id, struct ib_uverbs_qp_attr *attributes)
 {
     attributes->qp_attr_mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    attributes->ah_attr = address_vector(id);
+    attributes->ah_attr = route_vector(id);
     attributes->path_mtu = id->mtu;
     attributes->dest_qp_num = id->remote_qpn;
     attributes->rq_psn = id->receive_psn;

@@ -3,6 +3,7 @@
 #include "base/gid_table.h"
 #include "base/profile.h"
 #include "ucma/address.h"
+#include "ucma/route.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -43,7 +44,7 @@ int join_begin(struct ucma_id *id, const struct rdma_ucm_join_ip_mcast *request,
     struct rdma_ucm_ud_param *parameters = &event->response.param.ud;
     parameters->qp_num = MULTICAST_QPN;
     parameters->qkey = RDMA_UDP_QKEY;
-    parameters->ah_attr = address_vector(id);
+    parameters->ah_attr = route_vector(id);
     memcpy(parameters->ah_attr.grh.dgid, &group, sizeof(group));
     return 0;
 }

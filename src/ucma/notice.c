@@ -1,7 +1,7 @@
 #include "ucma/notice.h"
 
 #include "base/log.h"
-#include "ucma/address.h"
+#include "ucma/route.h"
 
 #include <string.h>
 
@@ -49,7 +49,7 @@ static void describe(const struct ucma_id *id, const struct cm_message *message,
     if (response->event == RDMA_CM_EVENT_ESTABLISHED) {
         parameters->qp_num = message->qpn;
         parameters->qkey = message->qkey;
-        parameters->ah_attr = address_vector(id);
+        parameters->ah_attr = route_vector(id);
     }
 }
 

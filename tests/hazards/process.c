@@ -139,7 +139,7 @@ static void read_status(pid_t pid, char line[LINE_SIZE])
         fclose(file);
 }
 
-/* Until the agent runs, its socket bears the name of the program that is starting it. */
+/* Until the agent runs, its socket bears the name of the go-between that starts it. */
 pid_t find_agent(void)
 {
     struct socket_name name;

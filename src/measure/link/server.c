@@ -78,7 +78,10 @@ static bool open_service(struct server *server)
     struct ibv_context *bound[] = {server->listeners[0]->verbs, NULL};
     struct ibv_context **all = bound[0] ? NULL : rdma_get_devices(NULL);
     server->opened = true;
-    bool opened = !service->open || service->open(service, all ? all : bound);
+    struct ibv_context **devices = all ? all : bound;
+    /* Listening on every address needs no device, but each client does. */
+    bool opened = (!service->open || service->open(service, devices)) &&
+                  (devices[0] || fail_because("cannot open any RDMA device"));
     if (all)
         rdma_free_devices(all);
     return opened;

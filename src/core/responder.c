@@ -1,13 +1,26 @@
 #include "core/responder.h"
 
+#include "core/window.h"
 #include "memory/probe.h"
 #include "rules/request.h"
 
 /* A requester on this host finds the cause for itself. */
+static bool must_explain(const struct qp *qp)
+{
+    return checking && !qp->address.is_local && qp->ibv.qp_type != QPT_XRC_DOOR;
+}
+
+static COLD enum outcome refuse_as(const struct qp *qp, enum outcome outcome, const char *reason)
+{
+    if (must_explain(qp))
+        explain_refusal_as(qp, reason);
+    return outcome;
+}
+
 static COLD enum outcome refuse(const struct qp *qp, enum outcome outcome, unsigned access,
                                 uint32_t rkey, uint64_t iova, uint64_t length)
 {
-    if (checking && !qp->address.is_local && qp->ibv.qp_type != QPT_XRC_DOOR)
+    if (must_explain(qp))
         explain_refusal(qp, access, rkey, iova, length);
     return outcome;
 }
@@ -33,10 +46,13 @@ static enum outcome map_word(const struct qp *qp, unsigned access, uint32_t rkey
     if (outcome != OUTCOME_DONE)
         return outcome;
     if ((uintptr_t)*word % ATOMIC_SIZE)
-        return OUTCOME_INVALID_REQUEST;
+        return refuse_as(qp, OUTCOME_INVALID_REQUEST,
+                         "the region's iova and its memory are aligned differently, so the word is "
+                         "not on a multiple of 8");
     /* The program may have unmapped it behind our back, and no system call can do the job. */
-    return memory_fault_in((uintptr_t)*word, ATOMIC_SIZE, true) ? OUTCOME_DONE
-                                                                : OUTCOME_ACCESS_ERROR;
+    return memory_fault_in((uintptr_t)*word, ATOMIC_SIZE, true)
+               ? OUTCOME_DONE
+               : refuse(qp, OUTCOME_ACCESS_ERROR, access, rkey, iova, ATOMIC_SIZE);
 }
 
 static enum outcome run_on_imported(uint32_t rkey, uint64_t iova, unsigned opcode,
@@ -75,12 +91,14 @@ enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey
                              uint64_t length)
 {
     unsigned access = flush_access(header);
-    if (!flush_is_valid(header) || !request_is_allowed(qp_remote_access(qp), access, false, iova))
-        return OUTCOME_INVALID_REQUEST;
+    if (!flush_is_valid(header))
+        return refuse_as(qp, OUTCOME_INVALID_REQUEST, "the flush has an unknown type or level");
+    if (!request_is_allowed(qp_remote_access(qp), access, false, iova))
+        return refuse(qp, OUTCOME_INVALID_REQUEST, access, rkey, iova, length);
     if (flush_is_of_whole_region(header)) {
         const struct region *region = region_find(rkey);
         if (!region)
-            return OUTCOME_ACCESS_ERROR;
+            return refuse(qp, OUTCOME_ACCESS_ERROR, access, rkey, iova, length);
         iova = region->facts.iova;
         length = region->facts.length;
     }
@@ -91,7 +109,16 @@ enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey
         return outcome;
     uint64_t start = align_down((uintptr_t)bytes, page_size());
     bool synced = syscall(SYS_msync, start, (uintptr_t)bytes + length - start, MS_SYNC) == 0;
-    return synced ? OUTCOME_DONE : OUTCOME_OPERATION_FAILED;
+    return synced ? OUTCOME_DONE
+                  : refuse_as(qp, OUTCOME_OPERATION_FAILED, "the flush could not sync the file");
+}
+
+enum outcome responder_invalidate(const struct qp *qp, uint32_t rkey)
+{
+    return window_invalidate(qp, rkey) ? OUTCOME_DONE
+                                       : refuse_as(qp, OUTCOME_ACCESS_ERROR,
+                                                   "the key to invalidate is not that of a type 2 "
+                                                   "window that is bound to this QP");
 }
 
 bool responder_claim(struct qp *qp)

@@ -19,6 +19,9 @@ enum outcome responder_write_word(const struct qp *qp, uint32_t rkey, uint64_t i
 enum outcome responder_flush(const struct qp *qp, uint32_t header, uint32_t rkey, uint64_t iova,
                              uint64_t length);
 
+/* The key of a send with invalidate. */
+enum outcome responder_invalidate(const struct qp *qp, uint32_t rkey);
+
 /* A QP holds at most one receive, from its claim until it is completed or released. */
 bool responder_claim(struct qp *qp);
 

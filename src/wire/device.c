@@ -1,6 +1,5 @@
 /* What the engine asks of a device, in terms of the core. */
 #include "core/responder.h"
-#include "core/window.h"
 #include "wire/carrier.h"
 #include "wire/xrc.h"
 
@@ -98,7 +97,7 @@ static enum outcome flush(struct roce_qp *engine, const struct roce_request *req
 
 static enum outcome invalidate(struct roce_qp *engine, uint32_t rkey)
 {
-    return window_invalidate(owner(engine), rkey) ? OUTCOME_DONE : OUTCOME_ACCESS_ERROR;
+    return responder_invalidate(owner(engine), rkey);
 }
 
 static bool claim_receive(struct roce_qp *engine)

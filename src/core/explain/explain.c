@@ -176,6 +176,12 @@ void explain_drop_for_no_receive(struct qp *qp, const struct ibv_send_wr *wr)
     tell_drop(qp, wr, &finding);
 }
 
+void explain_refusal_as(const struct qp *qp, const char *reason)
+{
+    log_message("QP %#x refused a request of QP %#x at %s: %s", qp->ibv.qp_num,
+                qp->attributes.dest_qp_num, peer_host(qp).text, reason);
+}
+
 void explain_refusal(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                      uint64_t length)
 {
@@ -189,8 +195,7 @@ void explain_refusal(const struct qp *qp, unsigned access, uint32_t rkey, uint64
     else if (!find_key_fault(&finding, &home, &use))
         found(&finding, CAUSE_MISALIGNED, "address 0x%" PRIx64 " is not %s", iova,
               length == ATOMIC_SIZE && iova % ATOMIC_SIZE ? "a multiple of 8" : "mapped for that");
-    log_message("QP %#x refused a request of QP %#x at %s: %s", qp->ibv.qp_num,
-                qp->attributes.dest_qp_num, peer_host(qp).text, finding.text);
+    explain_refusal_as(qp, finding.text);
 }
 
 void explain_broken_responder(const struct qp *qp, enum outcome fault)

@@ -22,6 +22,7 @@ void explain_drop_for_no_receive(struct qp *qp, const struct ibv_send_wr *wr);
 /* The responder's half, for a peer on another host. */
 void explain_refusal(const struct qp *qp, unsigned access, uint32_t rkey, uint64_t iova,
                      uint64_t length);
+void explain_refusal_as(const struct qp *qp, const char *reason);
 void explain_broken_responder(const struct qp *qp, enum outcome fault);
 
 /* Notes, with `because`, why a post is refused. */

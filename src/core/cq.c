@@ -135,7 +135,9 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
     cq_lock(cq);
     int taken = 0;
     if (cq->sole_queue && cq->head == cq->tail && likely(!cq->overflowed) &&
-        (taken = harvest_directly(cq->sole_queue, count, wcs))) {
+        harvest_directly(cq->sole_queue, count, wcs, &taken)) {
+        if (!taken)
+            receive_queue_prepare_post(cq->sole_queue);
         cq->polls++;
         spin_unlock(&cq->lock);
         return taken;

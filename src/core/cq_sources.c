@@ -222,6 +222,8 @@ void cq_sources_poll(struct cq *cq)
             if (source_may_have_arrivals(source)) {
                 harvest(source, HARVEST_QUICK);
                 hot->last_busy_poll = cq->polls;
+            } else if (source->queue->receiver) {
+                receive_queue_prepare_post(source->queue);
             }
         }
     }

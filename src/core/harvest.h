@@ -45,21 +45,26 @@ static ALWAYS_INLINE struct ibv_wc arrival_completion(const struct arrival_facts
     };
 }
 
-/* Hands the leading plain arrivals of a queue with one sender straight to the program. */
-static ALWAYS_INLINE int harvest_directly(struct receive_queue *queue, int count,
-                                          struct ibv_wc *wcs)
+/* Hands the leading plain arrivals of a queue with one sender straight to the program. False if
+ * the very first needs a harvest. */
+static ALWAYS_INLINE bool harvest_directly(struct receive_queue *queue, int count,
+                                           struct ibv_wc *wcs, int *result)
 {
     const struct ring *ring = &queue->ring;
     uint32_t head = load_relaxed(&queue->head);
     int taken = 0;
     for (; taken < count && head != queue->posted && ring_has_arrival(ring, head); head++) {
         const struct arrival_facts *facts = &ring_arrival(ring, head)->facts;
-        if (unlikely(facts->flags || facts->outcome))
+        if (unlikely(facts->flags || facts->outcome)) {
+            if (!taken)
+                return false;
             break;
+        }
         wcs[taken++] =
             arrival_completion(facts, queue->wr_ids[head & ring->mask], queue->receiver->qpn);
     }
     queue->outstanding -= (uint32_t)taken;
     store_relaxed(&queue->head, head);
-    return taken;
+    *result = taken;
+    return true;
 }

@@ -31,6 +31,7 @@ struct receive_queue {
     struct receiver *receiver; /* NULL for a shared queue. */
     enum queue_mode mode;
     uint32_t posted;       /* The next position to post at. */
+    uint32_t prepared;     /* See receive_queue_prepare_post. */
     _Atomic uint32_t head; /* The next position to harvest. A poll peeks without the lock. */
     uint32_t outstanding;
     uint64_t *wr_ids;
@@ -84,6 +85,18 @@ int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,
                        struct ibv_recv_wr **bad_wr);
 
 /* The callers of the rest hold the lock. */
+
+/* For a poll with time to spare: takes the next slot's cache line back from the sender, which the
+ * next post would have to wait for. Only a store does that on every processor: some ignore a
+ * prefetch for writing if they have a copy of the line. */
+static ALWAYS_INLINE void receive_queue_prepare_post(struct receive_queue *queue)
+{
+    if (queue->prepared == queue->posted)
+        return;
+    queue->prepared = queue->posted;
+    _Atomic uint64_t *word = &ring_receive(&queue->ring, queue->posted)->sge_count;
+    store_relaxed(word, load_relaxed(word));
+}
 
 /* Posts a slot's receive once more, without counting it. */
 void receive_queue_copy(struct receive_queue *to, const struct receive_queue *from, uint32_t slot);

@@ -15,6 +15,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* An empty ring starts over once it has got this far, so that a large one stays in the cache. */
+#define WARM_SLOTS 128U
+
 static void free_parts(struct cq *cq)
 {
     if (cq->shared && !load_relaxed(&cq->abandoned))
@@ -152,6 +155,8 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wcs, uint64_t *last_time)
     }
     if (last_time && cq->times && taken)
         *last_time = cq->times[(cq->head - 1) & cq->mask];
+    if (unlikely((cq->tail & cq->mask) >= WARM_SLOTS) && cq->head == cq->tail)
+        cq->tail = cq->head = (cq->head | cq->mask) + 1;
     if (taken && cq->channel) {
         cq->left_backlog = cq->head != cq->tail;
         if (cq->left_backlog)

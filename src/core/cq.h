@@ -8,7 +8,7 @@
 #include "core/cq_signal.h"
 #include "core/pd.h"
 
-#define HOT_BUCKETS 16U
+#define HOT_SOURCES 16U
 
 struct channel;
 struct receive_queue;
@@ -23,8 +23,8 @@ struct completion {
 struct source {
     struct receive_queue *queue;
     struct cq *cq;
-    struct source *sibling; /* The next in its bucket. */
-    uint32_t bucket;
+    struct source *sibling; /* The next in its bucket, which has a higher number. */
+    uint32_t number; /* Its bucket, plus a multiple of READY_SET_SIZE that makes it unique. */
     /* Under the queue's lock: slots with arrivals that another CQ's poll came across. */
     _Atomic uint32_t first_parked;
     uint32_t last_parked;
@@ -68,11 +68,12 @@ struct cq {
 
     struct receive_queue *sole_queue; /* Set if its arrivals may bypass the ring. */
 
-    /* Buckets that every poll reads, so that their senders need not mark them. */
+    /* Sources that every poll reads, so that their senders need not mark them. */
     unsigned hot_count;
-    struct hot_bucket {
-        uint32_t bucket, last_busy_poll;
-    } hot[HOT_BUCKETS];
+    struct hot_source {
+        struct source *source;
+        uint32_t last_busy_poll;
+    } hot[HOT_SOURCES];
     struct source **buckets;
     uint32_t bucket_count, source_count, next_bucket;
     uint64_t demand; /* How many completions its queues could produce at once. */

@@ -39,13 +39,13 @@ static ALWAYS_INLINE enum cq_duty cq_signal(struct shared_cq *cq, unsigned news,
     return unlikely(signal & CQ_FIRING) ? DUTY_AUDIT : DUTY_NONE;
 }
 
-/* For arrivals that were published in the queue of `bucket`. One call covers any number. */
-static ALWAYS_INLINE enum cq_duty cq_signal_arrival(struct shared_cq *cq, uint32_t bucket,
+/* For arrivals that were published in the source with that number. One call covers any number. */
+static ALWAYS_INLINE enum cq_duty cq_signal_arrival(struct shared_cq *cq, uint32_t source,
                                                     unsigned news, uint32_t *count)
 {
     full_barrier();
-    if (!(load_relaxed(&cq->watched[bucket % READY_SET_SIZE / 64]) >> bucket % 64 & 1))
-        ready_set_add(&cq->ready, bucket);
+    if (load_relaxed(&cq->watched[source % WATCHED_PLACES]) != source + 1)
+        ready_set_add(&cq->ready, source);
     return cq_signal(cq, news, count);
 }
 

@@ -7,11 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Every so many polls look past unfinished claims, and for hot buckets that have gone quiet. */
+/* Every so many polls look past unfinished claims, and for hot sources that have gone quiet. */
 #define REVIEW_PERIOD 64U
 #define QUIET_POLLS 256U
-/* So few cost less to read than to have marked, however quiet they are, unless sources share them.
- */
+/* So few cost less to read than to have marked, however quiet they are. */
 #define ALWAYS_HOT 4U
 
 /* Serialises the making and ending of sources. Taken before a CQ's lock. */
@@ -81,7 +80,7 @@ static bool choose_bucket(struct cq *cq, uint32_t *bucket)
 /* With one hot source no other can be starved. The rest of the conditions need the ring. */
 static void choose_sole_queue(struct cq *cq)
 {
-    const struct source *source = cq->hot_count == 1 ? cq->buckets[cq->hot[0].bucket] : NULL;
+    const struct source *source = cq->hot_count == 1 ? cq->hot[0].source : NULL;
     bool is_sole = source && cq->source_count == 1 && !source->queue->held && !cq->channel &&
                    !cq->times && cq->demand <= cq->mask;
     cq->sole_queue = is_sole ? source->queue : NULL;
@@ -93,10 +92,14 @@ static struct source *add_source(struct cq *cq, struct receive_queue *queue)
     struct source *source = choose_bucket(cq, &bucket) ? malloc(sizeof(*source)) : NULL;
     if (!source)
         return NULL;
-    *source = (struct source){queue, cq, cq->buckets[bucket], bucket, .first_parked = NO_SLOT};
+    struct source **link = &cq->buckets[bucket];
+    uint32_t number = bucket;
+    for (; *link && (*link)->number == number; number += READY_SET_SIZE)
+        link = &(*link)->sibling;
+    *source = (struct source){queue, cq, *link, number, .first_parked = NO_SLOT};
     list_append(&queue->sources, &source->queue_link);
     cq_lock(cq);
-    cq->buckets[bucket] = source;
+    *link = source;
     cq->source_count++;
     choose_sole_queue(cq);
     cq_unlock(cq);
@@ -119,23 +122,19 @@ struct source *cq_source_get(struct cq *cq, struct receive_queue *queue)
     return source;
 }
 
-static void set_watched(struct cq *cq, uint32_t bucket, bool watched)
+static _Atomic uint32_t *place_of(const struct source *source)
 {
-    _Atomic uint64_t *word = &cq->shared->watched[bucket / 64];
-    if (watched)
-        atomic_fetch_or(word, UINT64_C(1) << bucket % 64);
-    else
-        atomic_fetch_and(word, ~(UINT64_C(1) << bucket % 64));
+    return &source->cq->shared->watched[source->number % WATCHED_PLACES];
 }
 
-static void cool(struct cq *cq, struct hot_bucket *hot)
+static void cool(struct cq *cq, struct hot_source *hot)
 {
-    uint32_t bucket = hot->bucket;
+    const struct source *source = hot->source;
     *hot = cq->hot[--cq->hot_count];
-    set_watched(cq, bucket, false);
-    barrier_after_update();
+    store_relaxed(place_of(source), 0);
+    full_barrier();
     /* A sender may have just seen it watched. */
-    ready_set_add(&cq->shared->ready, bucket);
+    ready_set_add(&cq->shared->ready, source->number);
 }
 
 void cq_source_put(struct source *source)
@@ -147,13 +146,13 @@ void cq_source_put(struct source *source)
         list_remove(&source->queue_link);
         cq_add_demand(cq, -(int64_t)source->queue->depth);
         cq_lock(cq);
-        struct source **link = &cq->buckets[source->bucket];
+        struct source **link = &cq->buckets[source->number % READY_SET_SIZE];
         while (*link != source)
             link = &(*link)->sibling;
         *link = source->sibling;
         cq->source_count--;
         for (unsigned i = 0; i < cq->hot_count; i++)
-            if (cq->hot[i].bucket == source->bucket)
+            if (cq->hot[i].source == source)
                 cool(cq, &cq->hot[i]);
         choose_sole_queue(cq);
         cq_unlock(cq);
@@ -174,21 +173,25 @@ void cq_add_demand(struct cq *cq, int64_t depth)
     cq_unlock(cq);
 }
 
-static void harvest_bucket(struct cq *cq, uint32_t bucket, enum harvest_kind kind)
+static bool is_quiet(const struct cq *cq, const struct hot_source *hot)
 {
-    for (struct source *source = cq->buckets[bucket]; source; source = source->sibling)
-        harvest(source, kind);
+    return cq->polls - hot->last_busy_poll > QUIET_POLLS;
 }
 
-static void warm(struct cq *cq, uint32_t bucket)
+static void warm(struct cq *cq, struct source *source)
 {
-    if (cq->hot_count == HOT_BUCKETS)
-        return;
-    for (unsigned i = 0; i < cq->hot_count; i++)
-        if (cq->hot[i].bucket == bucket)
+    for (struct hot_source *hot = cq->hot; hot < cq->hot + cq->hot_count; hot++) {
+        if (place_of(hot->source) != place_of(source))
+            continue;
+        if (hot->source == source || !is_quiet(cq, hot))
             return;
-    cq->hot[cq->hot_count++] = (struct hot_bucket){bucket, cq->polls};
-    set_watched(cq, bucket, true);
+        cool(cq, hot);
+        break;
+    }
+    if (cq->hot_count == HOT_SOURCES)
+        return;
+    cq->hot[cq->hot_count++] = (struct hot_source){source, cq->polls};
+    store_relaxed(place_of(source), source->number + 1);
     choose_sole_queue(cq);
 }
 
@@ -197,38 +200,36 @@ static void poll_ready(uint32_t bucket, void *argument)
     struct cq *cq = argument;
     if (bucket >= cq->bucket_count)
         return;
-    uint32_t tail = cq->tail;
-    harvest_bucket(cq, bucket, HARVEST_DEEP);
-    if (cq->tail != tail)
-        warm(cq, bucket);
+    for (struct source *source = cq->buckets[bucket]; source; source = source->sibling) {
+        uint32_t tail = cq->tail;
+        harvest(source, HARVEST_DEEP);
+        if (cq->tail != tail)
+            warm(cq, source);
+    }
 }
 
-static NOINLINE void review_hot_buckets(struct cq *cq)
+static NOINLINE void review_hot_sources(struct cq *cq)
 {
     cq->look_deep = false;
     for (unsigned i = cq->hot_count; i--;) {
-        harvest_bucket(cq, cq->hot[i].bucket, HARVEST_DEEP);
-        const struct source *source = cq->buckets[cq->hot[i].bucket];
-        bool is_cheap = cq->hot_count <= ALWAYS_HOT && !(source && source->sibling);
-        if (!is_cheap && cq->polls - cq->hot[i].last_busy_poll > QUIET_POLLS)
+        harvest(cq->hot[i].source, HARVEST_DEEP);
+        if (cq->hot_count > ALWAYS_HOT && is_quiet(cq, &cq->hot[i]))
             cool(cq, &cq->hot[i]);
     }
 }
 
 void cq_sources_poll(struct cq *cq)
 {
-    for (struct hot_bucket *hot = cq->hot; hot < cq->hot + cq->hot_count; hot++) {
-        for (struct source *source = cq->buckets[hot->bucket]; source; source = source->sibling) {
-            if (source_may_have_arrivals(source)) {
-                harvest(source, HARVEST_QUICK);
-                hot->last_busy_poll = cq->polls;
-            } else if (source->queue->receiver) {
-                receive_queue_prepare_post(source->queue);
-            }
+    for (struct hot_source *hot = cq->hot; hot < cq->hot + cq->hot_count; hot++) {
+        if (source_may_have_arrivals(hot->source)) {
+            harvest(hot->source, HARVEST_QUICK);
+            hot->last_busy_poll = cq->polls;
+        } else if (hot->source->queue->receiver) {
+            receive_queue_prepare_post(hot->source->queue);
         }
     }
     if (unlikely(++cq->polls % REVIEW_PERIOD == 0 || cq->look_deep))
-        review_hot_buckets(cq);
+        review_hot_sources(cq);
     if (unlikely(!ready_set_is_empty(&cq->shared->ready)))
         ready_set_drain(&cq->shared->ready, poll_ready, cq);
 }
@@ -238,7 +239,8 @@ void cq_sources_settle(struct cq *cq)
     /* Every bucket, as a sender may have stopped before it marked its own. */
     access_begin();
     for (uint32_t bucket = 0; bucket < cq->bucket_count; bucket++)
-        harvest_bucket(cq, bucket, HARVEST_UNATTENDED);
+        for (struct source *source = cq->buckets[bucket]; source; source = source->sibling)
+            harvest(source, HARVEST_UNATTENDED);
     access_end();
 }
 

@@ -450,7 +450,7 @@ static void describe_to_peers(struct qp *qp, const struct source *source)
     store_relaxed(&shared->domain, qp->domain);
     store_relaxed(&shared->relay_holder, 0);
     store_relaxed(&shared->cq_ref, heap_ref(source->cq->shared));
-    store_relaxed(&shared->cq_bucket, source->bucket);
+    store_relaxed(&shared->cq_source, source->number);
     store_relaxed(&shared->mail, 0);
     store_release(&shared->gate, qp->gate);
 }

@@ -143,7 +143,7 @@ static void announce(struct qp *qp, unsigned news)
 {
     const struct source *source = qp->receiver->source;
     uint32_t count = 0;
-    enum cq_duty duty = cq_signal_arrival(source->cq->shared, source->bucket, news, &count);
+    enum cq_duty duty = cq_signal_arrival(source->cq->shared, source->number, news, &count);
     if (duty)
         cq_do_duty(source->cq, duty, count);
 }

@@ -54,7 +54,7 @@ static bool read_connection(struct target *target, const struct qp *sender)
         return false;
     target->cq_index = load_relaxed(&target->cq->index);
     target->cq_keeps_times = load_relaxed(&target->cq->keeps_times);
-    target->cq_bucket = load_relaxed(&qp->cq_bucket);
+    target->cq_source = load_relaxed(&qp->cq_source);
     target->pd = load_relaxed(&qp->pd);
     target->domain = load_relaxed(&qp->domain);
     uint32_t mtu = load_relaxed(&qp->path_mtu);

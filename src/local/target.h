@@ -40,7 +40,7 @@ struct target {
     bool mtus_differ;
     struct ring ring;
     struct shared_cq *cq;
-    uint32_t cq_index, cq_bucket;
+    uint32_t cq_index, cq_source;
     bool cq_keeps_times;
     uint32_t unplaced_from, unplaced_to; /* Positions where our payloads may still wait. */
     uint32_t next_position;              /* A guess. */
@@ -100,7 +100,7 @@ static ALWAYS_INLINE void target_tell_news(struct target *target)
     if (!target->news)
         return;
     uint32_t count = 0;
-    enum cq_duty duty = cq_signal_arrival(target->cq, target->cq_bucket, target->news, &count);
+    enum cq_duty duty = cq_signal_arrival(target->cq, target->cq_source, target->news, &count);
     target->news = 0;
     if (unlikely(duty))
         target_do_duty(target, duty, count);

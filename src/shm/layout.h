@@ -11,7 +11,7 @@
 #include <infiniband/verbs.h>
 
 #define SEGMENT_MAGIC UINT32_C(0x6e6e6963)
-#define SEGMENT_VERSION 1U
+#define SEGMENT_VERSION 2U
 
 /* The parts of the file. Only the first is mapped whole. In the last two no offset is ever used
  * twice, so a late store by a visitor that was stopped lands where nobody looks. */
@@ -116,7 +116,7 @@ struct shared_qp {
      * report a fault, by compare-and-swap. */
     _Atomic uint64_t gate;
     _Atomic uint32_t type, pd, access, path_mtu, min_rnr_timer, qkey, peer_qpn;
-    _Atomic uint32_t queue_ref, cq_ref, cq_bucket;
+    _Atomic uint32_t queue_ref, cq_ref, cq_source;
     _Atomic uint64_t domain; /* For XRC. */
 
     /* Written by visitors. */
@@ -135,6 +135,7 @@ enum cq_signal {
 };
 
 #define CQ_FIRED_SHIFT 32
+#define WATCHED_PLACES 128U
 
 struct shared_cq {
     /* enum cq_signal, and in the top half a count of events. Everyone changes it by atomic
@@ -144,9 +145,10 @@ struct shared_cq {
     _Atomic uint32_t channel;   /* A serial number times 256 plus its share number, or 0. */
     _Atomic uint32_t forwarded; /* Events that visitors left to the owner to deliver. */
 
-    /* Buckets whose queue the owner reads at every poll. For the others a visitor marks `ready`.
-     * The owner clears a bit, passes a full barrier, and looks at the queue once more. */
-    _Atomic uint64_t watched[READY_SET_SIZE / 64];
+    /* The sources that the owner reads at every poll: each number plus one, at the place that its
+     * remainder gives. For the others a visitor marks `ready`. The owner clears a place, passes a
+     * full barrier, and looks at that source once more. */
+    _Atomic uint32_t watched[WATCHED_PLACES];
     struct ready_set ready CACHE_ALIGNED;
 };
 

@@ -3,7 +3,7 @@
  * Mirrors cq_signal_arrival, cq_signal and cq_signal_woken (core/cq_signal.h), target_do_duty
  * (local/target.c), ready_set_add and ready_set_drain (shm/ready_set.h), cq_arm (core/cq.c),
  * cq_sources_poll, warm and cool (core/cq_sources.c), cq_audit (core/cq_audit.c), and check and
- * take_fired (core/channel.c). The buckets share one word of the ready set.
+ * take_fired (core/channel.c). The sources share one word of the ready set.
  *
  * Holds: the program never stays asleep on a completion whose sender has finished. */
 
@@ -25,7 +25,7 @@
 /* Shared. The first three are one word. */
 bool armed, firing;
 byte fired;
-byte watched = 2, ready; /* A bit for each bucket. */
+byte watched = 2, ready; /* A bit for each source. */
 bool summary, mail;
 byte eventfd;
 
@@ -84,12 +84,12 @@ KILLER
 
 inline poll()
 {
-    for (bucket : 0 .. SENDERS - 1) {
-        harvested[bucket] = (watched >> bucket & 1 -> memory[STAMP(bucket)] : harvested[bucket]);
+    for (source : 0 .. SENDERS - 1) {
+        harvested[source] = (watched >> source & 1 -> memory[STAMP(source)] : harvested[source]);
         if
-        :: d_step { watched >> bucket & 1; watched = watched & ~(1 << bucket) }
+        :: d_step { watched >> source & 1; watched = watched & ~(1 << source) }
 #ifndef BROKEN_COOLS_UNMARKED
-           ready = ready | 1 << bucket;
+           ready = ready | 1 << source;
            summary = true
 #endif
         :: skip
@@ -98,24 +98,24 @@ inline poll()
     if
     :: d_step { summary; summary = false }
        d_step { bits = ready; ready = 0 }
-       for (bucket : 0 .. SENDERS - 1) {
+       for (source : 0 .. SENDERS - 1) {
            if
            :: d_step {
-               bits >> bucket & 1 && harvested[bucket] != memory[STAMP(bucket)];
-               harvested[bucket] = memory[STAMP(bucket)]
+               bits >> source & 1 && harvested[source] != memory[STAMP(source)];
+               harvested[source] = memory[STAMP(source)]
               }
-              watched = watched | 1 << bucket
+              watched = watched | 1 << source
            :: else
            fi
        }
     :: else
     fi;
-    atomic { bucket = 0; bits = 0 }
+    atomic { source = 0; bits = 0 }
 }
 
 active proctype program()
 {
-    byte bucket, bits;
+    byte source, bits;
     bool has_event;
     do
     :: armed = true;

@@ -1,5 +1,6 @@
 /* The counts of ibv_query_device. tests/verbs has its sizes and depths. */
 #include "hazards/process.h"
+#include "shm/ready_set.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>
@@ -46,6 +47,37 @@ static void qps(void)
 {
     prepare();
     expect_limit(limits.max_qp, 2, create_qp, destroy_qp);
+}
+
+/* With so many on one CQ, QPs share the marks that tell a poll where to look. */
+static void qps_that_share_a_mark_are_all_heard(void)
+{
+    enum {
+        SHARERS = 3,
+        ROUNDS = 6
+    };
+    struct ibv_cq *crowded = cq_open(NULL, 4 * READY_SET_SIZE);
+    struct endpoint senders[SHARERS], receivers[SHARERS];
+    pd = pd_open(NULL);
+    cq = crowded;
+    for (size_t i = 0; i < SHARERS; i++) {
+        senders[i] = endpoint_open(NULL, .type = IBV_QPT_RC);
+        receivers[i] = endpoint_open(NULL, .recv_cq = crowded);
+        connect_pair(&senders[i], &receivers[i]);
+        for (size_t idle = 1; idle < READY_SET_SIZE && i + 1 < SHARERS; idle++)
+            own((struct ibv_qp *)create_qp());
+    }
+    for (uint64_t id = 0; id < (uint64_t)ROUNDS * SHARERS; id++) {
+        post_receive(&receivers[id % SHARERS], id, NO_SGE);
+        post_send(&senders[id % SHARERS], id, NO_SGE);
+        expect_send(&senders[id % SHARERS], id, IBV_WC_SUCCESS);
+        struct ibv_wc wc;
+        assert_int_equal(ibv_poll_cq(crowded, 1, &wc), 1);
+        assert_int_equal(wc.wr_id, id);
+        /* After a quiet time, the next takes this one's place among those that are always read. */
+        for (int polls = 0; id % 2 && polls < 1000; polls++)
+            assert_int_equal(ibv_poll_cq(crowded, 1, &wc), 0);
+    }
 }
 
 static void *create_cq(void)
@@ -135,13 +167,10 @@ static void attachments(void)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(qps),
-        DEVICE_TEST(cqs),
-        DEVICE_TEST(srqs),
-        DEVICE_TEST(pds),
-        DEVICE_TEST(windows_and_regions_together),
-        DEVICE_TEST(attachments),
-        DEVICE_TEST(address_handles),
+        DEVICE_TEST(qps),         DEVICE_TEST(qps_that_share_a_mark_are_all_heard),
+        DEVICE_TEST(cqs),         DEVICE_TEST(srqs),
+        DEVICE_TEST(pds),         DEVICE_TEST(windows_and_regions_together),
+        DEVICE_TEST(attachments), DEVICE_TEST(address_handles),
     };
     /* The last takes gigabytes, so it runs only by name. */
     return run_test_cases(tests, LENGTH_OF(tests) - (argc == 1), argc, argv);

@@ -1,20 +1,28 @@
 #include "memory/pins.h"
 
+#include "base/clock.h"
 #include "memory/mappings.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-/* Every extent is a shared mapping, so a search before each move would take quadratic time. One
- * this long is repeated only when the size of the other shared and read-only mappings changes. */
+/* Every extent is a shared mapping, so a search before each move would take quadratic time. The
+ * result of one this long is kept while nothing hints at a new ring. The hints can cancel out, so
+ * it is kept only for a multiple of the time that it took. */
 #define LONG_SEARCH 256U
+#define RESULT_LIFE 50U
 
 /* In bytes. */
 struct totals {
     uint64_t mapped, private_data, pinned;
 };
 
-static uint64_t ringless_size;
+static struct {
+    uint64_t size;     /* Of the other shared and read-only mappings. */
+    off_t descriptors; /* How many are open, since Linux 6.2. */
+    uint64_t expiry;
+} ringless;
 
 static void read_total(const char *line, const char *label, uint64_t *bytes)
 {
@@ -39,9 +47,13 @@ static bool read_totals(struct totals *totals)
 
 static bool has_ring(uint64_t size)
 {
-    struct mapping_reader reader;
-    if (size == ringless_size)
+    struct stat folder = {0};
+    stat("/proc/thread-self/fd", &folder);
+    if (size == ringless.size && folder.st_size == ringless.descriptors &&
+        clock_now() < ringless.expiry)
         return false;
+    uint64_t work = clock_work();
+    struct mapping_reader reader;
     if (!mappings_open(&reader))
         return true;
     reader.only_shared = true;
@@ -50,8 +62,12 @@ static bool has_ring(uint64_t size)
     while (mapping.kind != MAPPING_IO_RING && mappings_next(&reader, mapping.end, &mapping))
         count++;
     mappings_close(&reader);
-    ringless_size = mapping.kind != MAPPING_IO_RING && count >= LONG_SEARCH ? size : 0;
-    return mapping.kind == MAPPING_IO_RING;
+    bool found = mapping.kind == MAPPING_IO_RING;
+    ringless.size = size;
+    ringless.descriptors = folder.st_size;
+    ringless.expiry =
+        found || count < LONG_SEARCH ? 0 : clock_now() + (clock_work() - work) * RESULT_LIFE;
+    return found;
 }
 
 /* The kernel does not count the pins of requests in flight, nor those of a privileged ring. */

@@ -8,8 +8,6 @@
 
 #define WORD sizeof(uint64_t)
 #define ROUNDS_TO_ENDURE 4
-/* Pages stay put if a busy host holds up the device's thread for this long in mid-work. */
-#define WAIT_FOR_DEVICE_THREAD (50 * MILLISECOND)
 
 enum order {
     BLOW,

@@ -45,6 +45,9 @@ void expect_remote_pattern(struct storm *storm, const struct buffer *region, siz
                            size_t length, uint64_t seed);
 #define expect_remote_pattern(...) HERE(expect_remote_pattern(__VA_ARGS__))
 
+/* Pages stay put if a busy host holds up the device's thread for this long in mid-work. */
+#define WAIT_FOR_DEVICE_THREAD (50 * MILLISECOND)
+
 /* Private, page-aligned memory with a pattern. Unmapping it is left to the test. */
 uint8_t *pages_open(size_t size, uint64_t seed);
 /* Registers memory with full access. On the mapped way it must have been moved, or the test would

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #define SIZE (64 * KIB)
 
@@ -34,13 +35,20 @@ static void a_stream_in_registered_memory_survives_a_fork(void)
 
 static void pages_are_moved_again_after_a_fork(void)
 {
-    struct buffer region = register_moved(pages_open(SIZE, 1), SIZE);
-    pid_t child = fork_dependent();
-    if (child == 0)
-        _exit(EXIT_SUCCESS);
-    expect_exit(child);
-    assert_string_equal(permissions_at(region.bytes), way_is("mapped") ? "rw-s" : "rw-p");
-    expect_bytes(region.bytes, SIZE, 1);
+    uint8_t *bytes = pages_open(SIZE, 1);
+    for (uint64_t first = clock_now();;) {
+        struct buffer region = register_moved(bytes, SIZE);
+        uint64_t start = clock_now();
+        lend_pages_to_a_child();
+        bool may_have_given_up = clock_now() - start >= WAIT_FOR_DEVICE_THREAD;
+        expect_bytes(bytes, SIZE, 1);
+        const char *permissions = permissions_at(bytes);
+        if (strcmp(permissions, way_is("mapped") ? "rw-s" : "rw-p") == 0)
+            return;
+        if (!may_have_given_up || start - first > PATIENCE)
+            fail_test("after the fork the pages are %s", permissions);
+        destroy(NULL, region.mr);
+    }
 }
 
 static void a_buffer_that_io_uring_has_pinned_keeps_its_pages(void)
@@ -68,17 +76,59 @@ static void a_buffer_that_io_uring_has_pinned_keeps_its_pages(void)
     assert_memory_equal(buffer.iov_base, "text", 4);
 }
 
-/* A ring's requests in flight pin pages that nothing counts. */
-static void a_ring_is_noticed_among_many_regions(void)
+static void register_many_regions(void)
 {
     for (int i = 0; i < 400; i++)
         register_moved(pages_open(PAGE, 1), PAGE);
+}
+
+/* Maps one page. A ring's requests in flight pin pages that nothing counts. */
+static void open_ring(void)
+{
     int fd = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
     if (fd < 0)
         skip_test("io_uring is not allowed here");
     assert_true(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, IORING_OFF_SQ_RING) != MAP_FAILED);
-    struct buffer region = buffer_register(NULL, NULL, pages_open(PAGE, 1), PAGE, FULL_ACCESS);
-    assert_string_equal(permissions_at(region.bytes), "rw-p");
+}
+
+static bool a_region_stays_put(uint8_t *page)
+{
+    struct buffer region = buffer_register(NULL, NULL, page, PAGE, FULL_ACCESS);
+    bool stays = strcmp(permissions_at(page), "rw-p") == 0;
+    destroy(NULL, region.mr);
+    return stays;
+}
+
+static void a_ring_is_noticed_among_many_regions(void)
+{
+    register_many_regions();
+    open_ring();
+    assert_true(a_region_stays_put(pages_open(PAGE, 1)));
+}
+
+static void a_ring_is_noticed_in_place_of_a_mapping_of_its_size(void)
+{
+    struct stat descriptors;
+    if (stat("/proc/self/fd", &descriptors) != 0 || !descriptors.st_size)
+        skip_test("this kernel does not count descriptors");
+    void *other = shared_memory(PAGE);
+    register_many_regions();
+    assert_return_code(munmap(other, PAGE), errno);
+    open_ring();
+    assert_true(a_region_stays_put(pages_open(PAGE, 1)));
+}
+
+static void a_ring_that_changes_no_total_is_noticed_soon(void)
+{
+    void *other = shared_memory(PAGE);
+    int fd = dup(STDERR_FILENO);
+    register_many_regions();
+    assert_return_code(munmap(other, PAGE), errno);
+    assert_return_code(close(fd), errno);
+    open_ring();
+    uint8_t *page = pages_open(PAGE, 1);
+    /* The pauses keep the moves within their budget, whose end would look the same. */
+    WAIT_UNTIL((clock_sleep(10 * MILLISECOND), a_region_stays_put(page)));
 }
 
 static void pages_moved_back_among_threads_can_be_freed_lazily(void)
@@ -130,6 +180,8 @@ int main(int argc, char **argv)
         DEVICE_TEST(pages_are_moved_again_after_a_fork),
         DEVICE_TEST(a_buffer_that_io_uring_has_pinned_keeps_its_pages),
         DEVICE_TEST(a_ring_is_noticed_among_many_regions),
+        DEVICE_TEST(a_ring_is_noticed_in_place_of_a_mapping_of_its_size),
+        DEVICE_TEST(a_ring_that_changes_no_total_is_noticed_soon),
         DEVICE_TEST(pages_moved_back_among_threads_can_be_freed_lazily),
         DEVICE_TEST(a_message_that_has_arrived_follows_its_buffer),
         DEVICE_TEST(a_read_into_protected_memory_fails_without_a_crash),

@@ -3,11 +3,13 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 
 enum {
     THREADS = 3,
     EACH = 2000,
+    SEND_LIMIT = 4000,
 };
 
 static void expect_success(pid_t child)
@@ -74,6 +76,70 @@ static void killed_senders_harm_nobody(void)
     }
 }
 
+/* Kills a child at its `stops`-th entry to or return from a system call. False if `call` has fewer. */
+static bool die_inside(void (*call)(int), int fd, unsigned stops)
+{
+    pid_t child = fork_dependent();
+    if (child == 0) {
+        recv(fd, NULL, 0, MSG_PEEK | MSG_DONTWAIT); /* Joins, which takes many more calls. */
+        if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0 && raise(SIGSTOP) == 0)
+            call(fd);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    if (!WIFSTOPPED(status))
+        skip_test("ptrace is not allowed");
+    for (; stops && WIFSTOPPED(status); stops--) {
+        assert_int_equal(ptrace(PTRACE_SYSCALL, child, NULL, NULL), 0);
+        assert_int_equal(waitpid(child, &status, 0), child);
+    }
+    if (!WIFSTOPPED(status))
+        return false;
+    assert_int_equal(kill(child, SIGKILL), 0);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    return true;
+}
+
+static void receive_one(int fd)
+{
+    recv(fd, NULL, 0, MSG_DONTWAIT);
+}
+
+static void a_killed_receiver_hides_no_later_message(void)
+{
+    int fd = rds_open_at(HOME, 0);
+    struct name self = name_of_socket(fd);
+    for (unsigned stops = 1, has_died = true; has_died; stops++) {
+        send_bytes(fd, &self, 1, 1);
+        assert_true(is_ready(fd, POLLIN, PATIENCE));
+        has_died = die_inside(receive_one, fd, stops);
+        send_bytes(fd, &self, 2, 2);
+        assert_true(is_ready(fd, POLLIN, PATIENCE));
+        ssize_t length = recv(fd, NULL, 0, MSG_TRUNC);
+        assert_int_equal(length == 1 ? recv(fd, NULL, 0, MSG_TRUNC) : length, 2);
+    }
+}
+
+static void fill_send_buffer(int fd)
+{
+    static const char bytes[SEND_LIMIT];
+    send(fd, bytes, sizeof(bytes), 0);
+}
+
+static void a_killed_sender_leaves_the_socket_writable(void)
+{
+    int fd = rds_open_at(HOME, 0);
+    struct name nobody = name_of("127.0.0.79", 9);
+    assert_int_equal(connect(fd, &nobody.any, nobody.length), 0);
+    set_number(fd, SOL_SOCKET, SO_SNDBUF, SEND_LIMIT);
+    for (unsigned stops = 1, has_died = true; has_died; stops++) {
+        has_died = die_inside(fill_send_buffer, fd, stops);
+        assert_int_equal(setsockopt(fd, SOL_RDS, RDS_CANCEL_SENT_TO, &nobody, nobody.length), 0);
+        assert_true(is_ready(fd, POLLOUT, PATIENCE));
+    }
+}
+
 static int shared_sender, shared_receiver;
 static _Atomic unsigned arrivals[THREADS * EACH];
 
@@ -121,6 +187,8 @@ int main(int argc, char **argv)
         DEVICE_TEST(copies_are_the_socket_and_a_reused_number_is_not),
         DEVICE_TEST(a_child_shares_the_socket),
         DEVICE_TEST(killed_senders_harm_nobody),
+        DEVICE_TEST(a_killed_receiver_hides_no_later_message),
+        DEVICE_TEST(a_killed_sender_leaves_the_socket_writable),
         BOTH_TESTS(threads_take_each_message_once),
     };
     return run_device_tests(tests, argc, argv);

@@ -157,8 +157,11 @@ static void take_request(struct source *source)
     if (!error)
         error = (client->port ? serve_user : serve_stranger)(client, &request, &reply);
     descriptors_close(&request.files);
-    if (rds_exchange_send(client->fd, &reply, error) != 0)
-        client_close(client);
+    if (rds_exchange_send(client->fd, &reply, error) == 0)
+        return;
+    if (client->port)
+        port_repair(client->port);
+    client_close(client);
 }
 
 /* Without a descriptor to accept with, the listener would stay readable for ever. */

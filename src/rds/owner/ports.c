@@ -142,7 +142,7 @@ void port_settle(struct port *port, const struct in6_addr *destination, uint32_t
     struct rds_outbox *outbox = &port->file->outbox;
     if (rds_same_address(destination, &owner.endpoint.address))
         atomic_fetch_sub(&outbox->unsettled_to_own_address, 1);
-    atomic_fetch_sub(&outbox->unsettled_bytes, length);
+    atomic_fetch_add(&outbox->settled_bytes, length);
     atomic_fetch_sub(&outbox->unsettled_messages, 1);
     rds_outbox_release(outbox, &port->far_end);
 }
@@ -199,6 +199,12 @@ void port_collect_all(struct port *port)
 void port_cancel(struct port *port, const struct rds_endpoint *destination)
 {
     peers_cancel(port, &destination->address, destination->port);
+}
+
+void port_repair(struct port *port)
+{
+    rds_boxes_repair(port->file, &port->far_end);
+    task_wake(&port->task);
 }
 
 static bool run(struct task *task)

@@ -32,6 +32,9 @@ void ports_close_abandoned(void);
 void port_collect_all(struct port *port);
 void port_cancel(struct port *port, const struct rds_endpoint *destination);
 
+/* One of the socket's processes has gone, perhaps in the middle of a call. */
+void port_repair(struct port *port);
+
 /* Takes over the message, unless it returns false for lack of room. */
 bool port_deliver(struct port *port, const struct in6_addr *source, struct rds_message *message);
 

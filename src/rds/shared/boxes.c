@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 /* More than the quarter of the smallest send buffer at which Linux stops reporting POLLOUT. */
 #define BALLAST_SIZE 1024
@@ -141,9 +142,15 @@ void rds_inbox_settle(struct rds_inbox *inbox, int near_end, const struct held *
     }
 }
 
+uint32_t rds_outbox_unsettled_bytes(struct rds_outbox *outbox)
+{
+    uint32_t settled = atomic_load(&outbox->settled_bytes);
+    return rds_ring_total(&outbox->ring) - settled;
+}
+
 bool rds_outbox_is_full(struct rds_outbox *outbox)
 {
-    return atomic_load(&outbox->unsettled_bytes) >= load_relaxed(&outbox->limit) ||
+    return rds_outbox_unsettled_bytes(outbox) >= load_relaxed(&outbox->limit) ||
            atomic_load(&outbox->unsettled_messages) >= RDS_UNSETTLED_MAX;
 }
 
@@ -165,4 +172,21 @@ void rds_outbox_release(struct rds_outbox *outbox, const struct held *far_end)
     if (atomic_load(&outbox->is_choked) && atomic_exchange(&outbox->is_choked, false))
         discard_bytes(held_fd(far_end));
     rds_event_signal(&outbox->room);
+}
+
+/* Where this races with a live process, it errs toward a descriptor that is ready. */
+void rds_boxes_repair(struct rds_socket_file *file, const struct held *far_end)
+{
+    atomic_store(&file->inbox.watched_until, 0);
+    atomic_store(&file->inbox.is_signalled, false);
+    rds_inbox_announce(&file->inbox, far_end);
+
+    int ballast = 0;
+    syscall(SYS_ioctl, held_fd(far_end), FIONREAD, &ballast);
+    for (int due = atomic_load(&file->outbox.is_choked) ? BALLAST_SIZE : 0; ballast > due;
+         ballast -= BALLAST_SIZE)
+        discard_bytes(held_fd(far_end));
+
+    rds_event_signal_anyway(&file->inbox.relief);
+    rds_event_signal_anyway(&file->outbox.room);
 }

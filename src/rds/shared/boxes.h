@@ -42,6 +42,7 @@ void rds_inbox_announce(struct rds_inbox *inbox, const struct held *far_end);
 void rds_inbox_settle(struct rds_inbox *inbox, int near_end, const struct held *far_end,
                       bool force);
 
+uint32_t rds_outbox_unsettled_bytes(struct rds_outbox *outbox);
 bool rds_outbox_is_full(struct rds_outbox *outbox);
 
 /* Makes the descriptor unwritable if the outbox is full. For senders, under the lock. */
@@ -49,5 +50,8 @@ void rds_outbox_choke(struct rds_outbox *outbox, int near_end, const struct held
 
 /* Wakes senders and pollers, if there is room. */
 void rds_outbox_release(struct rds_outbox *outbox, const struct held *far_end);
+
+/* Makes up for the wake-ups that a process of the socket may have owed when it died. */
+void rds_boxes_repair(struct rds_socket_file *file, const struct held *far_end);
 
 void rds_gather(void *destination, const struct iovec *parts, size_t count);

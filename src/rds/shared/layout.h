@@ -10,7 +10,7 @@
 #include <linux/rds.h>
 
 /* Covers this file, the board and the requests. */
-#define RDS_LAYOUT_VERSION 1U
+#define RDS_LAYOUT_VERSION 2U
 
 enum {
     RDS_LIMIT_MAX = 4 << 20,       /* Of either buffer, as net.core.wmem_max would be. */
@@ -104,8 +104,10 @@ struct rds_outbox {
     CACHE_ALIGNED pthread_mutex_t lock;
     _Atomic uint32_t limit; /* Users. */
 
-    /* Senders add, and the owner subtracts when a message is settled. */
-    CACHE_ALIGNED _Atomic uint32_t unsettled_bytes, unsettled_messages;
+    /* The owner. The ring has the total that was sent, so a sender that dies leaks no room. */
+    CACHE_ALIGNED _Atomic uint32_t settled_bytes;
+    /* Senders add to these two, and the owner subtracts when a message is settled. */
+    _Atomic uint32_t unsettled_messages;
     _Atomic uint32_t unsettled_to_own_address; /* A direct send would overtake these. */
     atomic_bool is_choked;                     /* The descriptor is not writable. */
     struct rds_event room;

@@ -37,8 +37,14 @@ static inline bool rds_ring_is_empty(struct rds_ring *ring)
     return load_acquire(&ring->consumed) == load_acquire(&ring->produced);
 }
 
+/* The sum of all lengths so far, which wraps. */
+static inline uint32_t rds_ring_total(struct rds_ring *ring)
+{
+    return (uint32_t)(load_acquire(&ring->produced) >> 32);
+}
+
 static inline uint32_t rds_ring_length(struct rds_ring *ring)
 {
     uint32_t consumed = (uint32_t)(load_acquire(&ring->consumed) >> 32);
-    return (uint32_t)(load_acquire(&ring->produced) >> 32) - consumed;
+    return rds_ring_total(ring) - consumed;
 }

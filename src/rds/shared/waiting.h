@@ -28,6 +28,13 @@ static inline bool rds_event_has_sleepers(struct rds_event *event)
 int rds_event_wait(struct rds_event *event, uint32_t ticket, uint64_t deadline);
 void rds_event_signal(struct rds_event *event);
 
+/* For when a signaller may have died between clearing bit 0 and its system call. */
+static inline void rds_event_signal_anyway(struct rds_event *event)
+{
+    rds_event_prepare(event);
+    rds_event_signal(event);
+}
+
 /* What these guard is whole at every instruction, so a dead holder's lock is simply taken. */
 void rds_lock_init(pthread_mutex_t *lock);
 void rds_lock(pthread_mutex_t *lock);

@@ -136,7 +136,7 @@ static int send_directly(struct sending *sending)
 static struct rds_letter letter_for(const struct sending *sending, struct rds_outbox *outbox)
 {
     /* An ack frees the buffer, and lets messages to neighbours go directly again. */
-    uint32_t unsettled = load_relaxed(&outbox->unsettled_bytes) + sending->length;
+    uint32_t unsettled = rds_outbox_unsettled_bytes(outbox) + sending->length;
     return (struct rds_letter){
         .destination = sending->destination.address,
         .cookie = sending->extras.cookie,
@@ -170,12 +170,10 @@ static bool add_letter(struct sending *sending, struct rds_outbox *outbox)
         next = mempcpy(next, extras->vectors, extras->vector_count * sizeof(*extras->vectors));
     rds_gather(next, sending->message->msg_iov, sending->message->msg_iovlen);
 
-    atomic_fetch_add(&outbox->unsettled_bytes, sending->length);
     atomic_fetch_add(&outbox->unsettled_messages, 1);
     if (sending->is_to_own_address)
         atomic_fetch_add(&outbox->unsettled_to_own_address, 1);
     rds_ring_commit(&outbox->ring, record, size, sending->length);
-    rds_outbox_choke(outbox, sending->fd, &sending->socket->far_end);
     return true;
 }
 
@@ -207,6 +205,7 @@ static int send_through_owner(struct sending *sending)
     for (bool is_added = false; !error && !is_added;) {
         rds_lock(&outbox->lock);
         is_added = add_letter(sending, outbox);
+        rds_outbox_choke(outbox, sending->fd, &sending->socket->far_end);
         pthread_mutex_unlock(&outbox->lock);
         if (!is_added)
             error = await_room(sending);

@@ -8,8 +8,8 @@
 /* Asks the kernel, which faults the pages in. */
 bool rds_kernel_allows(uint64_t address, uint64_t length, bool for_writing);
 
-/* These ask only about pages that they have not seen lately, so a buffer that is used again costs
- * no system call. They miss what glibc has unmapped since, as that passes no hook. */
+/* Unless a buffer is long, these ask only about pages that they have not seen lately, so using it
+ * again costs no system call. They then miss what glibc has unmapped, as that passes no hook. */
 bool rds_can_read(const void *bytes, size_t length);
 bool rds_can_write(const void *bytes, size_t length);
 

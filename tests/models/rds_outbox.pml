@@ -2,8 +2,9 @@
  * it and dozes. An inbox has the same ring.
  *
  * Mirrors rds_ring_reserve, rds_ring_commit, rds_ring_peek and rds_ring_pop (rds/shared/ring.c),
- * send_through_owner (rds/socket/send.c), and run and doze (rds/owner/ports.c). A cell is a cache line.
- * Where the code chooses by the socket's limit, either choice is taken.
+ * send_through_owner and wake_owner (rds/socket/send.c), and run and doze (rds/owner/ports.c).
+ * A cell is a cache line. Where the code chooses by the socket's limit, either choice is taken. WATCHED
+ * is the phase's low bit: a second bell in one phase, which the code leaves out, changes nothing here.
  *
  * Holds: records come out whole and in order, and the owner never dozes on a finished sender's. */
 

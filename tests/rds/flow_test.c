@@ -78,6 +78,19 @@ static void congestion_stalls_one_port_and_its_end_is_announced(const char *addr
 }
 BOTH_WAYS(congestion_stalls_one_port_and_its_end_is_announced)
 
+static void a_port_that_stays_just_over_its_limit_is_reported(void)
+{
+    int sender = rds_open_at(HOME, 0);
+    int slow = rds_open_at(AWAY, 0);
+    struct name to = name_of_socket(slow);
+    set_number(slow, SOL_SOCKET, SO_RCVBUF, 10000);
+    ping(sender, AWAY);
+    uint64_t maps = counter("cong_update_received");
+    send_bytes(sender, &to, 10001, 1);
+    WAIT_UNTIL(counter("cong_update_received") > maps);
+    WAIT_UNTIL(try_send(sender, &to, 0, 0, MSG_DONTWAIT) < 0 && errno == ENOBUFS);
+}
+
 /* They count for nothing against the limits. */
 static void empty_messages_cannot_pile_up_without_bound(const char *address)
 {
@@ -134,6 +147,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(the_send_buffer_fills_and_is_freed_by_cancelling),
         BOTH_TESTS(congestion_stalls_one_port_and_its_end_is_announced),
+        DEVICE_TEST(a_port_that_stays_just_over_its_limit_is_reported),
         BOTH_TESTS(empty_messages_cannot_pile_up_without_bound),
         BOTH_TESTS(closing_a_congested_port_frees_it),
         BOTH_TESTS(blocking_senders_keep_pace),

@@ -76,7 +76,8 @@ static void killed_senders_harm_nobody(void)
     }
 }
 
-/* Kills a child at its `stops`-th entry to or return from a system call. False if `call` has fewer. */
+/* Kills a child at its `stops`-th entry to or return from a system call. False if `call` has fewer.
+ */
 static bool die_inside(void (*call)(int), int fd, unsigned stops)
 {
     pid_t child = fork_dependent();

@@ -90,10 +90,9 @@ static void an_address_that_comes_back_gets_nothing_twice(void)
     expect_bytes(fd, 10, 2);
 }
 
-static void kill_owner(const char *text)
+static pid_t owner_behind(int link)
 {
     struct ucred owner;
-    int link = connect_to_owner(text);
     assert_true(link >= 0);
     /* The peer of a link is whoever listened, which was the starter. The board's sender is not. */
     set_number(link, SOL_SOCKET, SO_PASSCRED, 1);
@@ -105,7 +104,13 @@ static void kill_owner(const char *text)
     assert_true(recvmsg(link, &message, 0) >= 0 && message.msg_controllen == sizeof(control));
     memcpy(&owner, control + CMSG_LEN(0), sizeof(owner));
     assert_true(owner.pid > 1);
-    assert_int_equal(kill(owner.pid, SIGKILL), 0);
+    return owner.pid;
+}
+
+static void kill_owner(const char *text)
+{
+    int link = connect_to_owner(text);
+    assert_int_equal(kill(owner_behind(link), SIGKILL), 0);
     assert_int_equal(poll(&(struct pollfd){link, POLLIN, 0}, 1, PATIENCE / MILLISECOND), 1);
     close(link);
 }
@@ -125,6 +130,24 @@ static void a_peer_that_restarts_is_heard_again(void)
         assert_int_equal(errno, ENETDOWN);
         close(fd);
     }
+}
+
+/* Their bells must not fill the link on which requests travel. */
+static void sends_to_an_owner_that_is_not_running_refuse_no_request(void)
+{
+    int fd = rds_open_at("127.0.0.6", 0);
+    struct name nobody = name_of("127.0.0.80", 9);
+    pid_t owner = owner_behind(connect_to_owner("127.0.0.6"));
+    assert_int_equal(kill(owner, SIGSTOP), 0);
+    for (unsigned i = 0; i < 2000; i++)
+        try_send(fd, &nobody, 100, i, MSG_DONTWAIT);
+    if (fork_dependent() == 0) {
+        clock_sleep(SILENCE);
+        _exit(kill(owner, SIGCONT));
+    }
+    int result = setsockopt(fd, SOL_RDS, RDS_CANCEL_SENT_TO, &nobody, nobody.length);
+    assert_int_equal(kill(owner, SIGCONT), 0);
+    assert_int_equal(result, 0);
 }
 
 struct stranger {
@@ -213,6 +236,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(every_message_survives_hundreds_of_breaks),
         DEVICE_TEST(an_address_that_comes_back_gets_nothing_twice),
         DEVICE_TEST(a_peer_that_restarts_is_heard_again),
+        DEVICE_TEST(sends_to_an_owner_that_is_not_running_refuse_no_request),
     };
     return run_device_tests(tests, argc, argv);
 }

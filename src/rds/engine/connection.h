@@ -113,6 +113,12 @@ unsigned rds_transmit(struct rds_connection *connection, uint8_t *buffers, struc
                       unsigned capacity);
 void rds_transmitted(struct rds_connection *connection, uint32_t slot);
 
+/* Whether frames wait for slots or credits. */
+static inline bool rds_is_stalled(const struct rds_connection *connection)
+{
+    return connection->session.train.frames_left > 0;
+}
+
 /* Whether the peer has yet to hear of a message that asked for no ack. */
 static inline bool rds_owes_ack(const struct rds_connection *connection)
 {

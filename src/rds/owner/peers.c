@@ -160,11 +160,19 @@ static bool run(struct task *task)
     return worked;
 }
 
+/* Otherwise the end of a send, or the first part of a message, is not worth waking for. A nonic
+ * peer marks the last frame of each batch as solicited, and errors always count. */
+static bool needs_every_completion(const struct peer *peer)
+{
+    return !peer->terms.peer_is_nonic || peer->stage == STAGE_POSTED ||
+           rds_is_stalled(&peer->connection);
+}
+
 static void doze(struct task *task)
 {
     struct peer *peer = container_of(task, struct peer, task);
     if (peer->state == PEER_UP)
-        peer->has_failed |= ibv_req_notify_cq(peer->channel.cq, 0) != 0;
+        peer->has_failed |= ibv_req_notify_cq(peer->channel.cq, !needs_every_completion(peer)) != 0;
 }
 
 /* Higher than any number that an earlier owner of this address can have reached. */
@@ -229,6 +237,10 @@ void peers_flush(void)
 {
     list_for_each(link, &peers) {
         struct peer *peer = container_of(link, struct peer, link);
+        /* Sends that ended during a doze still hold their slots. */
+        if (peer->state == PEER_UP && rds_connection_has_work(&peer->connection) &&
+            poll_channel(peer))
+            task_wake(&peer->task);
         while (peer->state == PEER_UP && transmit(peer))
             task_wake(&peer->task);
     }

@@ -18,6 +18,7 @@
 #define LETTERS_PER_TURN 32
 #define LOCK_PATIENCE (5 * MICROSECOND)
 #define RETRY_DELAY MILLISECOND
+#define CONGESTION_GRACE MILLISECOND
 
 struct held_message {
     struct list link;
@@ -71,9 +72,29 @@ static bool await_relief(struct rds_inbox *inbox)
     return rds_inbox_is_congested(inbox);
 }
 
+/* A map is 8 KiB to every peer, and stalls their senders until the next one. So a reader that is
+ * only a little behind gets a moment before they hear of it. */
+static bool may_catch_up(struct port *port)
+{
+    struct rds_inbox *inbox = &port->file->inbox;
+    if (rds_map_has(&owner.congested, port->number) || !rds_inbox_is_congested(inbox)) {
+        port->grace_ends_at = 0;
+        return false;
+    }
+    uint64_t now = clock_now();
+    if (!port->grace_ends_at)
+        port->grace_ends_at = now + CONGESTION_GRACE;
+    return now < port->grace_ends_at &&
+           rds_ring_length(&inbox->ring) <= 2 * (uint64_t)load_relaxed(&inbox->limit);
+}
+
 static void review_congestion(struct port *port)
 {
     bool is_backlogged = !list_is_empty(&port->backlog);
+    if (may_catch_up(port) && !is_backlogged) {
+        task_wake_at(&port->task, port->grace_ends_at);
+        return;
+    }
     bool will_be_rung = await_relief(&port->file->inbox);
     if (is_backlogged && !will_be_rung)
         task_wake_at(&port->task, clock_now() + RETRY_DELAY);
@@ -207,12 +228,18 @@ void port_repair(struct port *port)
     task_wake(&port->task);
 }
 
+static void set_watchful(struct port *port, bool is_watchful)
+{
+    uint64_t phase = load_relaxed(&port->file->outbox.phase);
+    if (rds_phase_is_watchful(phase) != is_watchful)
+        store_relaxed(&port->file->outbox.phase, phase + 1);
+}
+
 static bool run(struct task *task)
 {
     struct port *port = container_of(task, struct port, task);
-    atomic_bool *is_watched = &port->file->outbox.is_watched;
-    if (!port->is_dozing && !load_relaxed(is_watched))
-        store_relaxed(is_watched, true);
+    if (!port->is_dozing)
+        set_watchful(port, true);
     port->is_dozing = false;
     bool worked = collect(port, LETTERS_PER_TURN);
     worked |= flush_backlog(port);
@@ -224,7 +251,7 @@ static void doze(struct task *task)
 {
     struct port *port = container_of(task, struct port, task);
     port->is_dozing = true;
-    store_relaxed(&port->file->outbox.is_watched, false);
+    set_watchful(port, false);
     full_barrier();
 }
 
@@ -261,7 +288,7 @@ void ports_close_abandoned(void)
 {
     list_for_each(link, &ports) {
         struct port *port = container_of(link, struct port, link);
-        if (rds_far_end_has_hung_up(&port->far_end))
+        if (rds_has_hung_up(&port->far_end))
             close_port(port);
     }
 }
@@ -270,7 +297,7 @@ void ports_close_abandoned(void)
 static bool is_free(uint16_t number)
 {
     struct port *port = by_number[number];
-    if (port && rds_far_end_has_hung_up(&port->far_end))
+    if (port && rds_has_hung_up(&port->far_end))
         close_port(port);
     return !by_number[number];
 }

@@ -19,6 +19,7 @@ struct port {
     uint32_t region_count;
     struct list backlog; /* Received messages that the inbox could not take yet. */
     size_t backlog_size;
+    uint64_t grace_ends_at; /* Nonzero while it is congested and peers have not been told. */
     bool is_dozing;
 };
 

@@ -33,9 +33,9 @@ int rds_descriptor_pair(int flags, int *near_end, int *far_end)
     return 0;
 }
 
-bool rds_far_end_has_hung_up(const struct held *far_end)
+bool rds_has_hung_up(const struct held *socket)
 {
-    struct pollfd entry = {.fd = held_fd(far_end)};
+    struct pollfd entry = {.fd = held_fd(socket)};
     return entry.fd >= 0 && syscall(SYS_ppoll, &entry, 1, &(struct timespec){0}, NULL, 0) > 0;
 }
 

@@ -12,7 +12,7 @@
 
 /* Returns 0 or an errno value. `flags` may hold SOCK_NONBLOCK and SOCK_CLOEXEC. */
 int rds_descriptor_pair(int flags, int *near_end, int *far_end);
-bool rds_far_end_has_hung_up(const struct held *far_end);
+bool rds_has_hung_up(const struct held *socket);
 
 struct rds_delivery {
     struct in6_addr source;

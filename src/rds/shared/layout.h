@@ -112,11 +112,17 @@ struct rds_outbox {
     atomic_bool is_choked;                     /* The descriptor is not writable. */
     struct rds_event room;
 
-    /* The owner will look at the ring again unasked. It clears this before its last look. */
-    CACHE_ALIGNED atomic_bool is_watched;
+    /* The owner counts up. While this is odd it will look at the ring again unasked, so it makes
+     * this even before its last look. One bell ends that doze. */
+    CACHE_ALIGNED _Atomic uint64_t phase;
 
     struct rds_ring ring;
 };
+
+static inline bool rds_phase_is_watchful(uint64_t phase)
+{
+    return phase & 1;
+}
 
 /* Users write these while they hold the outbox's lock. */
 struct rds_settings {

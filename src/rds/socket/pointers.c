@@ -11,7 +11,8 @@ enum {
     ENTRIES = 1024,
     READABLE = 1,
     WRITABLE = 2,
-    /* glibc maps blocks from this size on by themselves. Beside their copy a system call is cheap. */
+    /* glibc maps blocks from this size on by themselves. Beside their copy a system call is cheap.
+     */
     LONG_BUFFER = 128 << 10,
 };
 

@@ -40,6 +40,24 @@ static bool may_block(const struct sending *sending)
     return !(sending->flags & MSG_DONTWAIT) && rds_descriptor_blocks(sending->fd);
 }
 
+static int wake_owner(struct rds_socket *socket)
+{
+    full_barrier();
+    uint64_t phase = load_relaxed(&socket->file->outbox.phase);
+    if (rds_phase_is_watchful(phase) || phase == load_relaxed(&socket->rung_in))
+        return 0;
+    int error = rds_link_ring(socket);
+    if (!error)
+        store_relaxed(&socket->rung_in, phase);
+    return error;
+}
+
+/* A live owner is left to sleep. Ringing for a dead one gives the error. */
+static int check_owner(struct rds_socket *socket)
+{
+    return rds_has_hung_up(&socket->link) ? rds_link_ring(socket) : 0;
+}
+
 /* Waits while `is_blocked` holds, or until something may have changed. */
 static int await(struct sending *sending, struct rds_event *event, uint64_t deadline,
                  bool (*is_blocked)(struct sending *))
@@ -48,7 +66,7 @@ static int await(struct sending *sending, struct rds_event *event, uint64_t dead
     for (; rds_polling_pays(start) && clock_now() - start < SPIN_TIME; rds_yield())
         if (!is_blocked(sending))
             return 0;
-    int error = sending->neighbour ? 0 : rds_link_ring(sending->socket);
+    int error = sending->neighbour ? 0 : check_owner(sending->socket);
     uint32_t ticket = rds_event_prepare(event);
     if (!error && is_blocked(sending))
         error = CANCELLABLE(rds_event_wait(event, ticket, deadline));
@@ -189,7 +207,7 @@ static int await_room(struct sending *sending)
     struct rds_socket *socket = sending->socket;
     rds_socket_count(socket, RDS_COUNT_SEND_QUEUE_FULL, 1);
     if (!may_block(sending)) {
-        int error = rds_link_ring(socket);
+        int error = check_owner(socket);
         return error ? error : EAGAIN;
     }
     uint64_t timeout = load_relaxed(&socket->file->settings.send_timeout);
@@ -210,10 +228,7 @@ static int send_through_owner(struct sending *sending)
         if (!is_added)
             error = await_room(sending);
     }
-    full_barrier();
-    if (!error && !load_relaxed(&outbox->is_watched))
-        error = rds_link_ring(sending->socket);
-    return error;
+    return error ? error : wake_owner(sending->socket);
 }
 
 /* Every operation may end in a status record, which must have a place. */

@@ -87,7 +87,7 @@ void rds_socket_put(struct rds_socket *socket)
 
 void rds_socket_closed(struct rds_socket *socket)
 {
-    if (rds_far_end_has_hung_up(&socket->far_end) && atomic_exchange(&socket->is_listed, false))
+    if (rds_has_hung_up(&socket->far_end) && atomic_exchange(&socket->is_listed, false))
         rds_socket_put(socket);
 }
 
@@ -182,6 +182,7 @@ static int enter(int near_end, int far_end)
     }
     socket->reachable = in6addr_any;
     store_relaxed(&socket->waits_are_long, false);
+    store_relaxed(&socket->rung_in, UINT64_MAX);
     store_relaxed(&socket->is_listed, true);
     store_relaxed(&socket->identity, identity);
     store_release(&socket->references, 1);

@@ -21,6 +21,7 @@ struct rds_socket {
     struct held far_end;
     atomic_bool waits_are_long; /* So spinning would be in vain. */
     _Atomic uint32_t vain_spins, spins_to_skip;
+    _Atomic uint64_t rung_in; /* A phase of the outbox in which a bell has gone. */
 
     pthread_mutex_t lock; /* For the rest, and held during a request. */
     struct held file_fd;  /* Until the socket is bound. */

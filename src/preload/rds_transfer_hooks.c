@@ -41,22 +41,16 @@ static ssize_t receive_buffer(struct rds_socket *socket, int fd, void *buffer, s
     return result;
 }
 
-static struct msghdr message_of(const struct iovec *parts, int count)
+/* As in Linux, readv and writev of no bytes never reach the socket. */
+static ssize_t transfer_parts(struct rds_socket *socket, int fd, const struct iovec *parts,
+                              int count, bool is_send)
 {
-    return (struct msghdr){.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
-}
-
-static ssize_t send_parts(struct rds_socket *socket, int fd, const struct iovec *parts, int count)
-{
-    struct msghdr message = message_of(parts, count);
-    return count < 0 || count > IOV_MAX ? -EINVAL : rds_send_message(socket, fd, &message, 0);
-}
-
-static ssize_t receive_parts(struct rds_socket *socket, int fd, const struct iovec *parts,
-                             int count)
-{
-    struct msghdr message = message_of(parts, count);
-    return count < 0 || count > IOV_MAX ? -EINVAL : rds_receive_message(socket, fd, &message, 0);
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
+    ssize_t length = count < 0 || count > IOV_MAX ? -EINVAL : rds_measure_parts(&message);
+    if (length <= 0)
+        return length;
+    return is_send ? rds_send_message(socket, fd, &message, 0)
+                   : rds_receive_message(socket, fd, &message, 0);
 }
 
 static int send_several(struct rds_socket *socket, int fd, struct mmsghdr *messages, unsigned count,
@@ -130,7 +124,7 @@ NONIC_EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int 
 
 NONIC_EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-    RETURN_IF_RDS(fd, send_parts(rds, fd, parts, count));
+    RETURN_IF_RDS(fd, transfer_parts(rds, fd, parts, count, true));
     return NEXT(writev)(fd, parts, count);
 }
 
@@ -142,7 +136,7 @@ NONIC_EXPORT ssize_t read(int fd, void *buffer, size_t size)
 
 NONIC_EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
 {
-    RETURN_IF_RDS(fd, receive_parts(rds, fd, parts, count));
+    RETURN_IF_RDS(fd, transfer_parts(rds, fd, parts, count, false));
     return NEXT(readv)(fd, parts, count);
 }
 

@@ -116,7 +116,9 @@ static void a_connected_socket_takes_every_call(void)
     char bytes[8] = "";
     struct iovec halves[] = {{(void *)"ab", 2}, {(void *)"cd", 2}};
     struct iovec room[] = {{bytes, 1}, {bytes + 1, 6}};
+    assert_int_equal(writev(a, halves, 0), 0);
     assert_int_equal(write(a, "xyz", 3), 3);
+    assert_int_equal(readv(b, &(struct iovec){bytes, 0}, 1), 0);
     assert_int_equal(writev(a, halves, 2), 4);
     assert_int_equal(read(b, bytes, sizeof(bytes)), 3);
     assert_int_equal(readv(b, room, 2), 4);

@@ -50,9 +50,6 @@ static inline void rds_socket_count(struct rds_socket *socket, enum rds_counter 
 
 bool rds_descriptor_blocks(int fd);
 
-/* The total length, or a negative errno value. */
-ssize_t rds_measure_parts(const struct msghdr *message);
-
 /* Makes a sleep a cancellation point, as in the C library's own calls. No lock may be held. */
 #define CANCELLABLE(call)                                                 \
     ({                                                                    \

@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -203,10 +202,7 @@ static void options_read_back(void)
 
 static void a_type_of_service_has_its_own_connection(void)
 {
-    /* An earlier run's nonic-rds may linger, with the connection already made. */
-    char fabric[32];
-    snprintf(fabric, sizeof(fabric), "test-tos-%d", getpid());
-    assert_int_equal(setenv("NONIC_FABRIC", fabric, 1), 0);
+    use_fresh_fabric();
     int plain = rds_open_at(HOME, 0);
     int marked = rds_open_at(HOME, 0);
     uint8_t tos = 32;

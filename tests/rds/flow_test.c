@@ -5,6 +5,7 @@
 
 static void the_send_buffer_fills_and_is_freed_by_cancelling(void)
 {
+    use_fresh_fabric();
     int fd = rds_open_at(HOME, 0);
     struct name to = name_of(NOBODY, 9);
     struct name other_port = name_of(NOBODY, 10);
@@ -80,6 +81,7 @@ BOTH_WAYS(congestion_stalls_one_port_and_its_end_is_announced)
 
 static void a_port_that_stays_just_over_its_limit_is_reported(void)
 {
+    use_fresh_fabric();
     int sender = rds_open_at(HOME, 0);
     int slow = rds_open_at(AWAY, 0);
     struct name to = name_of_socket(slow);

@@ -1,6 +1,7 @@
 #include "rds/sockets.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 
 struct name name_of(const char *address, uint16_t port)
 {
@@ -30,6 +31,13 @@ void set_timeout(int fd, int name, uint64_t duration)
 {
     struct timeval time = {(time_t)(duration / SECOND), (long)(duration % SECOND / MICROSECOND)};
     assert_int_equal(setsockopt(fd, SOL_SOCKET, name, &time, sizeof(time)), 0);
+}
+
+void use_fresh_fabric(void)
+{
+    char fabric[32];
+    snprintf(fabric, sizeof(fabric), "test-rds-%d", getpid());
+    assert_int_equal(setenv("NONIC_FABRIC", fabric, 1), 0);
 }
 
 int rds_open(void)

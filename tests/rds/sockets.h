@@ -47,6 +47,10 @@ struct name {
 struct name name_of(const char *address, uint16_t port);
 struct name name_of_socket(int fd);
 
+/* Before the first bind. An earlier run's nonic-rds may linger in the usual fabric, with its
+ * connections and its counters. */
+void use_fresh_fabric(void);
+
 int rds_open(void);
 int rds_open_at(const char *address, uint16_t port);
 void set_number(int fd, int level, int name, int value);

@@ -27,6 +27,7 @@ static void every_message_survives_hundreds_of_breaks(void)
     struct name names[2];
     uint64_t sent[2] = {0}, received[2] = {0};
     uint64_t dice = test_seed();
+    use_fresh_fabric();
     for (unsigned i = 0; i < 2; i++) {
         fds[i] = rds_open_at(addresses[i], 0);
         breakers[i] = rds_open_at(addresses[i], 0);
@@ -203,6 +204,7 @@ static bool send_frame(struct stranger *stranger, size_t length)
 static void a_bad_peer_loses_only_its_own_connection(void)
 {
     static struct stranger stranger;
+    use_fresh_fabric();
     int victim = rds_open_at(HOME, 4200);
     int friend = rds_open_at(AWAY, 0);
     ping(friend, HOME);

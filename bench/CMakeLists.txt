@@ -4,6 +4,10 @@ find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
 add_executable(baseline baseline.c)
 target_link_libraries(baseline PRIVATE Threads::Threads)
 
+add_library(idle_thread MODULE idle_thread.c)
+target_link_libraries(idle_thread PRIVATE Threads::Threads)
+set_target_properties(idle_thread PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
 add_executable(open_device open_device.c)
 target_link_libraries(open_device PRIVATE ${IBVERBS_LIBRARY})
 

@@ -109,16 +109,16 @@ static ALWAYS_INLINE int send_queue_check(const struct send_queue *queue,
 
 /* What an adapter finds when it gets to the request. `longest` is the limit on its length. Empty
  * buffers are left out. */
-static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr *wr, uint32_t pd,
-                                                       uint32_t longest, struct gather *gather)
+static ALWAYS_INLINE enum ibv_wc_status request_map(const struct ibv_send_wr *wr, uint32_t pd,
+                                                    uint32_t longest, struct iovec *pieces,
+                                                    unsigned *count)
 {
     unsigned traits = opcode_table[wr->opcode].traits;
     uint32_t access = traits & OP_RETURNS_DATA ? IBV_ACCESS_LOCAL_WRITE : 0;
     bool is_inline = request_is_inline(wr);
-    gather->length = request_length(wr);
-    gather->count = 0;
-    if (unlikely(gather->length > longest ||
-                 (traits & OP_IS_ONE_WORD && gather->length != ATOMIC_SIZE)))
+    uint64_t length = request_length(wr);
+    *count = 0;
+    if (unlikely(length > longest || (traits & OP_IS_ONE_WORD && length != ATOMIC_SIZE)))
         return IBV_WC_LOC_LEN_ERR;
     for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
         if (!sge->length)
@@ -127,9 +127,16 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr 
                                 : region_map(sge->lkey, pd, 0, access, sge->addr, sge->length);
         if (unlikely(!bytes))
             return IBV_WC_LOC_PROT_ERR;
-        gather->pieces[gather->count++] = (struct iovec){bytes, sge->length};
+        pieces[(*count)++] = (struct iovec){bytes, sge->length};
     }
     return IBV_WC_SUCCESS;
+}
+
+static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct ibv_send_wr *wr, uint32_t pd,
+                                                       uint32_t longest, struct gather *gather)
+{
+    gather->length = request_length(wr);
+    return request_map(wr, pd, longest, gather->pieces, &gather->count);
 }
 
 /* The IBV_ACCESS_* flags that the responder's QP and region must have. */

@@ -1,5 +1,6 @@
 #include "roce/icrc.h"
 
+#include "base/compiler.h"
 #include "roce/packet.h"
 
 #include <endian.h>
@@ -14,6 +15,32 @@
 #define POLYNOMIAL 0xedb88320U
 #define ONE 0x80000000U
 #define X_INVERSE (POLYNOMIAL << 1 | 1U)
+
+/* The BTH's byte of congestion bits counts as all ones. A CRC is linear, so the same comes of
+ * changing the register where the BTH starts: for a byte of zero, by 0xff times x^-32. */
+#define CONGESTION_BYTE 4U
+#define MASKING_OF_ZERO 0x0f6a70d9U
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+    uint32_t product = 0;
+    for (; a; a <<= 1) {
+        product ^= b & -(a >> 31);
+        b = b >> 1 ^ (POLYNOMIAL & -(b & 1));
+    }
+    return product;
+}
+
+static uint32_t power(uint32_t base, size_t exponent)
+{
+    uint32_t result = ONE;
+    for (; exponent; exponent >>= 1) {
+        if (exponent & 1)
+            result = multiply(result, base);
+        base = multiply(base, base);
+    }
+    return result;
+}
 
 static void store16(uint8_t *at, size_t value)
 {
@@ -45,9 +72,10 @@ static uint8_t *describe_ipv6(uint8_t *ip, const struct roce_route *route, size_
     return ip + IPV6_HEADER_SIZE;
 }
 
-uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_t *bth, size_t size)
+static NOINLINE uint32_t sum_outer_headers(const struct roce_route *route, uint16_t ip_id,
+                                           size_t size)
 {
-    uint8_t masked[LINK_HEADER_SIZE + IPV6_HEADER_SIZE + UDP_HEADER_SIZE + BTH_SIZE];
+    uint8_t masked[LINK_HEADER_SIZE + IPV6_HEADER_SIZE + UDP_HEADER_SIZE];
     memset(masked, 0xff, sizeof masked);
 
     size_t udp_length = UDP_HEADER_SIZE + size;
@@ -57,11 +85,28 @@ uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_
     store16(udp, route->source_port);
     store16(udp + 2, route->destination_port);
     store16(udp + 4, udp_length);
+    return libdeflate_crc32(0, masked, (size_t)(udp + UDP_HEADER_SIZE - masked));
+}
 
-    uint8_t *transport = udp + UDP_HEADER_SIZE;
-    memcpy(transport, bth, BTH_SIZE);
-    transport[4] = 0xff;
-    return libdeflate_crc32(0, masked, (size_t)(transport + BTH_SIZE - masked));
+static uint32_t recall(struct icrc_memory *memory, const struct roce_route *route, uint16_t ip_id,
+                       size_t size)
+{
+    if (unlikely(memcmp(&memory->route, route, sizeof *route) != 0))
+        *memory = (struct icrc_memory){.route = *route};
+    struct icrc_start *start = &memory->by_id[ip_id];
+    if (start->size != size)
+        *start = (struct icrc_start){(uint32_t)size, sum_outer_headers(route, ip_id, size)};
+    return start->crc;
+}
+
+uint32_t icrc_begin(struct icrc_memory *memory, const struct roce_route *route, uint16_t ip_id,
+                    const uint8_t *bth, size_t size)
+{
+    uint32_t crc = memory && ip_id < ICRC_REMEMBERED_IDS ? recall(memory, route, ip_id, size)
+                                                         : sum_outer_headers(route, ip_id, size);
+    if (unlikely(bth[CONGESTION_BYTE]))
+        crc ^= multiply(bth[CONGESTION_BYTE], power(X_INVERSE, (size_t)8 * CONGESTION_BYTE));
+    return crc ^ MASKING_OF_ZERO;
 }
 
 uint32_t icrc_continue(uint32_t crc, const void *bytes, size_t length)
@@ -75,37 +120,15 @@ void icrc_store(uint32_t crc, uint8_t *bytes)
     memcpy(bytes, &crc, sizeof crc);
 }
 
-static uint32_t icrc_of(const struct roce_route *route, uint16_t ip_id, const uint8_t *bytes,
-                        size_t size)
+static uint32_t icrc_of(struct icrc_memory *memory, const struct roce_route *route, uint16_t ip_id,
+                        const uint8_t *bytes, size_t size)
 {
-    return icrc_continue(icrc_begin(route, ip_id, bytes, size), bytes + BTH_SIZE,
-                         size - BTH_SIZE - ICRC_SIZE);
+    return icrc_continue(icrc_begin(memory, route, ip_id, bytes, size), bytes, size - ICRC_SIZE);
 }
 
 void icrc_sign(const struct roce_route *route, uint16_t ip_id, uint8_t *bytes, size_t size)
 {
-    icrc_store(icrc_of(route, ip_id, bytes, size), bytes + size - ICRC_SIZE);
-}
-
-static uint32_t multiply(uint32_t a, uint32_t b)
-{
-    uint32_t product = 0;
-    for (; a; a <<= 1) {
-        product ^= b & -(a >> 31);
-        b = b >> 1 ^ (POLYNOMIAL & -(b & 1));
-    }
-    return product;
-}
-
-static uint32_t power(uint32_t base, size_t exponent)
-{
-    uint32_t result = ONE;
-    for (; exponent; exponent >>= 1) {
-        if (exponent & 1)
-            result = multiply(result, base);
-        base = multiply(base, base);
-    }
-    return result;
+    icrc_store(icrc_of(NULL, route, ip_id, bytes, size), bytes + size - ICRC_SIZE);
 }
 
 /* A CRC is linear, so the difference between two CRCs, run backwards to the ID, is the difference
@@ -136,7 +159,7 @@ bool icrc_check(struct icrc_checker *checker, const struct roce_route *route, co
 {
     uint32_t received;
     memcpy(&received, bytes + size - ICRC_SIZE, sizeof received);
-    uint32_t crc = icrc_of(route, checker->ip_id, bytes, size);
+    uint32_t crc = icrc_of(&checker->memory, route, checker->ip_id, bytes, size);
     if (explains(checker, route, crc ^ le32toh(received), size))
         return true;
     return bytes[0] == ROCE_FLUSH && size == RXE_FLUSH_EXCESS + ICRC_SIZE &&

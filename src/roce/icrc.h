@@ -6,9 +6,21 @@
 
 #include <stddef.h>
 
-/* The CRC up to the end of the BTH, for a UDP payload of `size` bytes. IPv6 ignores `ip_id`. */
-uint32_t icrc_begin(const struct roce_route *route, uint16_t ip_id, const uint8_t *bth,
-                    size_t size);
+#define ICRC_REMEMBERED_IDS 64U
+
+/* What icrc_begin has found for one route: packets repeat their sizes and IP IDs. Zero is a valid
+ * start. */
+struct icrc_memory {
+    struct roce_route route;
+    struct icrc_start {
+        uint32_t size, crc;
+    } by_id[ICRC_REMEMBERED_IDS];
+};
+
+/* The CRC to continue from the BTH's first byte, for a UDP payload of `size` bytes. IPv6 ignores
+ * `ip_id`. `memory` may be NULL. */
+uint32_t icrc_begin(struct icrc_memory *memory, const struct roce_route *route, uint16_t ip_id,
+                    const uint8_t *bth, size_t size);
 uint32_t icrc_continue(uint32_t crc, const void *bytes, size_t length);
 
 /* Linux's rxe takes the headers of a FLUSH for its payload too, so it sums them a second time, and
@@ -29,6 +41,7 @@ struct icrc_checker {
     uint16_t ip_id;  /* The guess going in; the packet's own ID after a success. */
     size_t size;     /* The packet size that `rewind` is for. */
     uint32_t rewind; /* Runs the CRC register back from the ICRC to the ID. */
+    struct icrc_memory memory;
 };
 
 /* Whether some IP ID makes the ICRC of this UDP payload right. `size` covers at least a BTH and

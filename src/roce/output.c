@@ -1,7 +1,5 @@
 #include "roce/output.h"
 
-#include "roce/icrc.h"
-
 static bool batch_accepts(const struct roce_output *output, const struct roce_batch *batch,
                           const struct roce_route *route, uint32_t qpn, uint32_t size)
 {
@@ -75,8 +73,9 @@ bool roce_output_add(struct roce_output *output, const struct roce_route *route,
 
     uint8_t *bth = output->staging + output->staged;
     uint8_t *at = packet_build_headers(packet, bth);
-    uint32_t crc = icrc_begin(route, (uint16_t)batch->segment_count, bth, size);
-    uint8_t *unsummed = bth + BTH_SIZE;
+    uint32_t crc =
+        icrc_begin(&output->icrc_memory, route, (uint16_t)batch->segment_count, bth, size);
+    uint8_t *unsummed = bth;
 
     size_t length = packet->payload_length;
     bool worth_leaving = steady && output->in_place && length >= MIN_IN_PLACE;

@@ -3,6 +3,7 @@
  * socket with "don't fragment", where Linux numbers the segments' IP IDs from zero. */
 #pragma once
 
+#include "roce/icrc.h"
 #include "roce/packet.h"
 #include "roce/route.h"
 #include "roce/span.h"
@@ -28,6 +29,7 @@ struct roce_batch {
     bool is_bare; /* Its packets are not RoCEv2, and have no ICRC. */
 };
 
+/* It starts zeroed. */
 struct roce_output {
     /* The caller's settings, which may change while the output is empty. */
     unsigned max_batches;  /* 1 to OUTPUT_MAX_BATCHES. */
@@ -37,6 +39,7 @@ struct roce_output {
     bool full; /* A packet has been turned away. */
     unsigned batch_count, piece_count;
     size_t staged;
+    struct icrc_memory icrc_memory;
     struct roce_batch batches[OUTPUT_MAX_BATCHES];
     struct iovec pieces[OUTPUT_MAX_PIECES];
     CACHE_ALIGNED uint8_t staging[OUTPUT_STAGING_SIZE];

@@ -46,7 +46,7 @@ void roce_qp_start_requester(struct roce_qp *qp, const struct roce_sending *send
         .active = true,
         .oldest = start,
         .next = start,
-        .frontier = start,
+        .frontier.psn = start.psn,
         .max_fetches = (uint32_t)min_u64(max_u64(sending->max_rd_atomic, 1), MAX_RD_ATOMIC),
         .resend_at = NEVER,
         .timeout_at = NEVER,

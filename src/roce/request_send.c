@@ -112,7 +112,8 @@ static void note_sent(struct roce_qp *qp, const struct work *work, uint32_t coun
         requester->timed_since = now;
     }
     cursor_advance(&requester->next, work, count);
-    requester->frontier = requester->next;
+    requester->frontier.psn = requester->next.psn;
+    requester->frontier.charge = requester->next.charge;
 }
 
 /* How many more PSNs of this request the window allows. A long request goes in whole strides, or

@@ -15,11 +15,14 @@ struct cursor {
 
 struct requester {
     bool active;
-    struct cursor oldest;   /* The first packet that is not acknowledged. */
-    struct cursor next;     /* The next to send: behind `frontier` while resending. */
-    struct cursor frontier; /* The first that has never been sent. */
-    bool cut_short;         /* The output filled before a packet could ask for an ACK. */
-    bool flushes_for_rxe;   /* Which ICRC a resent FLUSH has. */
+    struct cursor oldest; /* The first packet that is not acknowledged. */
+    struct cursor next;   /* The next to send: behind `frontier` while resending. */
+    struct {
+        uint32_t psn;
+        uint64_t charge;
+    } frontier;           /* The first that has never been sent. */
+    bool cut_short;       /* The output filled before a packet could ask for an ACK. */
+    bool flushes_for_rxe; /* Which ICRC a resent FLUSH has. */
 
     /* The fetches, one packet each, that are unanswered. */
     uint32_t fetch_end_psns[MAX_RD_ATOMIC];

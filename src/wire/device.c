@@ -37,12 +37,9 @@ static bool read_request(struct roce_qp *engine, uint32_t index, struct roce_req
 static enum ibv_wc_status map_request(struct roce_qp *engine, uint32_t index, struct iovec *pieces)
 {
     const struct qp *qp = owner(engine);
-    struct gather gather;
-    enum ibv_wc_status status =
-        request_gather(send_queue_slot(&qp->sends, index), qp->pd, qp->longest_message, &gather);
-    for (unsigned i = 0; i < gather.count; i++)
-        pieces[i] = gather.pieces[i];
-    return status;
+    unsigned count = 0;
+    return request_map(send_queue_slot(&qp->sends, index), qp->pd, qp->longest_message, pieces,
+                       &count);
 }
 
 static void complete_request(struct roce_qp *engine, uint32_t index, enum ibv_wc_status status)

@@ -74,9 +74,17 @@ static unsigned load(const char *path)
 
 static void check_frame(const struct frame *frame, bool has_standard_icrc)
 {
-    struct icrc_checker checker = {0};
-    assert_true(icrc_check(&checker, &frame->route, frame->payload, frame->size));
-    assert_int_equal(checker.ip_id, frame->ip_id);
+    /* One checker for all, so that what it remembers meets other routes and sizes. */
+    static struct icrc_checker checker;
+    uint8_t marked[PACKET_MAX_SIZE];
+    memcpy(marked, frame->payload, frame->size);
+    unsigned most = has_standard_icrc ? UINT8_MAX : 0;
+    for (unsigned congestion = 0; congestion <= most; congestion += 0x55) {
+        marked[4] = (uint8_t)congestion; /* Switches may change it. */
+        checker.ip_id = 0;
+        assert_true(icrc_check(&checker, &frame->route, marked, frame->size));
+        assert_int_equal(checker.ip_id, frame->ip_id);
+    }
 
     uint8_t built[PACKET_MAX_SIZE];
     assert_int_equal(rig_build(&frame->packet, &frame->route, frame->ip_id, built), frame->size);

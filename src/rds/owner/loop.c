@@ -5,8 +5,10 @@
 
 #include <sys/epoll.h>
 
-/* A sleep and a wake-up cost about this much, so polling for longer gains little. */
-#define POLLING_TIME (50 * MICROSECOND)
+/* Longer than a round trip between two hosts whose processes sleep. With less, each answer would
+ * find us asleep, and so keep the round trip that long. */
+#define POLLING_TIME (300 * MICROSECOND)
+#define EVENT_INTERVAL (12 * MICROSECOND) /* While polling. */
 #define EVENTS_PER_TURN 16
 
 static int epoll_fd = -1;
@@ -124,7 +126,7 @@ void loop_turn(uint64_t deadline)
     if (!worked)
         rds_yield();
     static uint64_t asked_at;
-    if (now - asked_at > POLLING_TIME / 4) {
+    if (now - asked_at > EVENT_INTERVAL) {
         asked_at = now;
         handle_events(0);
     }

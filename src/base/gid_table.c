@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/interface.h"
+#include "base/ipv4.h"
 #include "base/options.h"
 #include "base/profile.h"
 #include "base/spinlock.h"
@@ -44,11 +45,6 @@ static void register_fork_handler(void)
     pthread_atfork(NULL, NULL, unlock_after_fork);
 }
 
-static struct in6_addr mapped_ipv4(in_addr_t address)
-{
-    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address}};
-}
-
 static bool read_entry(const struct ifaddrs *source, struct gid_entry *entry)
 {
     const void *address = source->ifa_addr;
@@ -56,7 +52,7 @@ static bool read_entry(const struct ifaddrs *source, struct gid_entry *entry)
         return false;
     *entry = (struct gid_entry){0};
     if (source->ifa_addr->sa_family == AF_INET)
-        entry->address = mapped_ipv4(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+        entry->address = ipv4_mapped(((const struct sockaddr_in *)address)->sin_addr.s_addr);
     else if (source->ifa_addr->sa_family == AF_INET6)
         entry->address = ((const struct sockaddr_in6 *)address)->sin6_addr;
     else
@@ -110,7 +106,7 @@ static void admit(const struct gid_entry *entry, bool is_main)
 
 static struct gid_entry loopback_entry(void)
 {
-    return (struct gid_entry){mapped_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
+    return (struct gid_entry){ipv4_mapped(htonl(INADDR_LOOPBACK)), LOOPBACK_INTERFACE_INDEX, "lo"};
 }
 
 static void withdraw_missing(const struct ifaddrs *addresses)

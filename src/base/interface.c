@@ -1,6 +1,7 @@
 #include "base/interface.h"
 
 #include "base/direct_io.h"
+#include "base/ipv4.h"
 #include "base/log.h"
 #include "base/profile.h"
 
@@ -26,7 +27,7 @@ static enum preference read_address(const void *source, struct in6_addr *address
     sa_family_t family = source ? ((const struct sockaddr *)source)->sa_family : AF_UNSPEC;
     if (family == AF_INET) {
         in_addr_t ipv4 = ((const struct sockaddr_in *)source)->sin_addr.s_addr;
-        *address = (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), ipv4}};
+        *address = ipv4_mapped(ipv4);
         return IPV4;
     }
     if (family != AF_INET6)

@@ -91,7 +91,7 @@ static enum verdict write_and_notify(struct attempt *attempt)
         target_publish(target, position, attempt->qp, attempt->wr,
                        (struct arrival_facts){.length = (uint32_t)attempt->gather.length});
     else
-        delivery_abandon(target, position);
+        target_abandon(target, position);
     return attempt_conclude(attempt, result, OUTCOME_ACCESS_ERROR);
 }
 

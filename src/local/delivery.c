@@ -41,12 +41,6 @@ enum verdict delivery_not_ready(struct attempt *attempt, uint32_t position)
     return VERDICT_DONE;
 }
 
-void delivery_abandon(struct target *target, uint32_t position)
-{
-    if (ring_abandon(&target->ring, position))
-        target_ask_for_audit(target);
-}
-
 static bool is_unplaced(const struct ring *ring, uint32_t position)
 {
     return load_acquire(&ring_arrival(ring, position)->unplaced) == position + 1;
@@ -194,7 +188,7 @@ static enum verdict carry_out(struct attempt *attempt, const struct plan *plan, 
     if (result == TRANSFER_DONE || result == TRANSFER_FAULT)
         target_publish(target, plan->position, attempt->qp, attempt->wr, facts);
     else
-        delivery_abandon(target, plan->position);
+        target_abandon(target, plan->position);
     /* The owner may have flushed the queue without us. */
     if (result == TRANSFER_DONE && !guard_holds(&target->guard))
         return attempt_conclude(attempt, TRANSFER_LOST, OUTCOME_DONE);

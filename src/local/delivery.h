@@ -8,5 +8,3 @@ enum verdict delivery_run(struct attempt *attempt, struct arrival_facts facts);
 
 /* No receive is posted at `position`. */
 enum verdict delivery_not_ready(struct attempt *attempt, uint32_t position);
-
-void delivery_abandon(struct target *target, uint32_t position);

@@ -124,8 +124,8 @@ static ALWAYS_INLINE struct ibv_send_wr *express_sends(struct qp *qp, struct tar
         copy_message(to, from, length);
         if (likely(guard_holds(&target->guard)))
             target_publish(target, position, qp, wr, (struct arrival_facts){.length = length});
-        else if (ring_abandon(&target->ring, position))
-            target_ask_for_audit(target);
+        else
+            target_abandon(target, position);
         if (unlikely(!guard_holds(&target->guard))) {
             *evicted = true;
             break;

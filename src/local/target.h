@@ -196,3 +196,10 @@ static ALWAYS_INLINE bool target_claim(struct target *target, uint32_t position)
         target_send_mail(target, MAIL_SRQ_LIMIT);
     return true;
 }
+
+/* Gives a claim back unused. */
+static inline void target_abandon(struct target *target, uint32_t position)
+{
+    if (ring_abandon(&target->ring, position))
+        target_ask_for_audit(target);
+}

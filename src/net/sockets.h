@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/ipv4.h"
 #include "net/intake.h"
 
 #include <sys/socket.h>
@@ -26,11 +27,6 @@ struct envelope {
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
 };
 
-static inline struct in6_addr ipv4_mapped(struct in_addr address)
-{
-    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address.s_addr}};
-}
-
 /* Returns its size. An IPv6 socket takes an IPv4 address as it is. */
 static inline socklen_t udp_address_of(union udp_address *address, const struct in6_addr *ip,
                                        uint16_t port, unsigned interface_index)
@@ -45,7 +41,7 @@ static inline socklen_t udp_address_of(union udp_address *address, const struct 
 
 static inline struct in6_addr udp_address_ip(const union udp_address *address)
 {
-    return address->any.sa_family == AF_INET ? ipv4_mapped(address->ipv4.sin_addr)
+    return address->any.sa_family == AF_INET ? ipv4_mapped(address->ipv4.sin_addr.s_addr)
                                              : address->ipv6.sin6_addr;
 }
 

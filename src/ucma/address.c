@@ -2,6 +2,7 @@
 
 #include "base/direct_io.h"
 #include "base/gid_table.h"
+#include "base/ipv4.h"
 #include "net/reach.h"
 #include "rules/timing.h"
 
@@ -9,11 +10,6 @@
 #include <string.h>
 
 #define BACKLOG_MAX 1024 /* As in Linux, where it is also what zero stands for. */
-
-static struct in6_addr mapped(in_addr_t address)
-{
-    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address}};
-}
 
 bool address_is_ip(const struct sockaddr_in6 *address)
 {
@@ -24,12 +20,12 @@ struct in6_addr address_gid(const struct sockaddr_in6 *address)
 {
     struct sockaddr_in four;
     memcpy(&four, address, sizeof(four));
-    return address->sin6_family == AF_INET ? mapped(four.sin_addr.s_addr) : address->sin6_addr;
+    return address->sin6_family == AF_INET ? ipv4_mapped(four.sin_addr.s_addr) : address->sin6_addr;
 }
 
 struct in6_addr address_loopback_like(const struct in6_addr *address)
 {
-    return IN6_IS_ADDR_V4MAPPED(address) ? mapped(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
+    return IN6_IS_ADDR_V4MAPPED(address) ? ipv4_mapped(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
 }
 
 int address_gid_index(const struct in6_addr *address)

@@ -1,6 +1,7 @@
 #include "rds/shared/endpoint.h"
 
 #include "base/compiler.h"
+#include "base/ipv4.h"
 
 socklen_t rds_endpoint_to_sockaddr(const struct rds_endpoint *endpoint, union rds_sockaddr *name)
 {
@@ -24,9 +25,8 @@ bool rds_endpoint_from_sockaddr(const void *name, socklen_t length, struct rds_e
         return false;
     memcpy(&copy, name, min_u64(length, sizeof(copy)));
     if (copy.any.sa_family == AF_INET) {
-        *endpoint = (struct rds_endpoint){
-            .address.s6_addr32 = {0, 0, htonl(0xffff), copy.ipv4.sin_addr.s_addr},
-            .port = ntohs(copy.ipv4.sin_port)};
+        *endpoint = (struct rds_endpoint){.address = ipv4_mapped(copy.ipv4.sin_addr.s_addr),
+                                          .port = ntohs(copy.ipv4.sin_port)};
         return true;
     }
     *endpoint = (struct rds_endpoint){

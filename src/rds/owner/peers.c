@@ -243,6 +243,9 @@ void peers_flush(void)
             task_wake(&peer->task);
         while (peer->state == PEER_UP && transmit(peer))
             task_wake(&peer->task);
+        /* Another poll could deliver a message from beyond one that was refused. */
+        if (peer->state == PEER_UP && peer->has_failed)
+            peer_drop(peer);
     }
 }
 

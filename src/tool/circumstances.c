@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -87,6 +88,13 @@ bool probe_other_users(char finding[FINDING_MAX])
     if (!library || setgroups(0, NULL) != 0 || setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
         return true;
     return access(library, R_OK) == 0 || probe_refused(finding, library);
+}
+
+/* Where the call is allowed, it gets as far as its missing argument. */
+bool probe_io_uring(char finding[FINDING_MAX])
+{
+    return syscall(SYS_io_uring_setup, 1, NULL) >= 0 || errno == EFAULT ||
+           probe_refused(finding, "io_uring_setup");
 }
 
 bool probe_locked_memory(char finding[FINDING_MAX])

@@ -4,4 +4,4 @@
 #include "tool/probes.h"
 
 probe probe_processors, probe_network, probe_orphans, probe_descriptors, probe_other_users,
-    probe_locked_memory, probe_files;
+    probe_io_uring, probe_locked_memory, probe_files;

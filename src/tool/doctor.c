@@ -121,6 +121,14 @@ static const struct check {
         .is_note = true,
     },
     {
+        .name = "io_uring",
+        .trial = probe_io_uring,
+        .purpose = "is not needed",
+        .loss = "nothing, as nonic does not use it",
+        .cure = "none is needed",
+        .is_note = true,
+    },
+    {
         .name = "locked memory",
         .trial = probe_locked_memory,
         .purpose = "is not needed",

@@ -20,9 +20,9 @@ enum {
 const struct row connection_rows[ROWS_MAX] = {
     [RATE] = {"Set-up, 64 at a time", "/s", GOAL_AT_LEAST, 2000},
     [RATE_IN_TURN] = {"Set-up of the last 500, one at a time", "/s", GOAL_AT_LEAST, 2000},
-    [WORK] = {"Processor time of both ends and the agent, per connection", "us"},
-    [MEMORY] = {"The agent's memory per connection", "KiB"},
-    [TEAR_DOWN] = {"Disconnect and destroy", "us"},
+    [WORK] = {"Processor time of both ends and the agent, per connection", "us", GOAL_NONE, 0},
+    [MEMORY] = {"The agent's memory per connection", "KiB", GOAL_NONE, 0},
+    [TEAR_DOWN] = {"Disconnect and destroy", "us", GOAL_NONE, 0},
 };
 
 /* This process's. */

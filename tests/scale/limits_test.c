@@ -93,7 +93,7 @@ static void cqs(void)
 
 static void *create_srq(void)
 {
-    return ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1}});
+    return ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 1, .max_sge = 1}});
 }
 
 static void srqs(void)

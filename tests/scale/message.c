@@ -12,9 +12,9 @@ enum {
 };
 
 const struct row message_rows[ROWS_MAX] = {
-    [WRITE] = {"Write, to pages that it is the first to touch", "GB/s"},
-    [READ] = {"Read", "GB/s"},
-    [SEND] = {"Send", "GB/s"},
+    [WRITE] = {"Write, to pages that it is the first to touch", "GB/s", GOAL_NONE, 0},
+    [READ] = {"Read", "GB/s", GOAL_NONE, 0},
+    [SEND] = {"Send", "GB/s", GOAL_NONE, 0},
 };
 
 /* The usual patterns are too slow for gigabytes. */

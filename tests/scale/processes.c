@@ -21,11 +21,11 @@ enum {
 };
 
 const struct row process_rows[ROWS_MAX] = {
-    [START] = {"Start and open the device, per process", "ms"},
-    [CONNECT] = {"Connect and send a first message, per QP", "us"},
-    [SEND] = {"Send 8 B, with the sleep and wake-up", "us"},
-    [MEMORY] = {"Private memory per process", "KiB"},
-    [END] = {"Close and exit, per process", "ms"},
+    [START] = {"Start and open the device, per process", "ms", GOAL_NONE, 0},
+    [CONNECT] = {"Connect and send a first message, per QP", "us", GOAL_NONE, 0},
+    [SEND] = {"Send 8 B, with the sleep and wake-up", "us", GOAL_NONE, 0},
+    [MEMORY] = {"Private memory per process", "KiB", GOAL_NONE, 0},
+    [END] = {"Close and exit, per process", "ms", GOAL_NONE, 0},
 };
 
 struct crowd {

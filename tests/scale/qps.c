@@ -15,11 +15,11 @@ enum {
 };
 
 const struct row qp_rows[ROWS_MAX] = {
-    [SET_UP] = {"Create, connect and first use", "us"},
+    [SET_UP] = {"Create, connect and first use", "us", GOAL_NONE, 0},
     [MEMORY] = {"Memory per QP, with queues of one entry", "KiB", GOAL_AT_MOST, 16},
     [WRITE] = {"Write 8 B and poll", "ns", GOAL_FLAT, 1.5},
     [SEND] = {"Send 8 B and poll both ends", "ns", GOAL_FLAT, 1.5},
-    [TEAR_DOWN] = {"Destroy", "us"},
+    [TEAR_DOWN] = {"Destroy", "us", GOAL_NONE, 0},
 };
 
 struct pair {

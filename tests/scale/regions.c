@@ -15,17 +15,17 @@ enum {
 };
 
 const struct row region_rows[ROWS_MAX] = {
-    [REGISTER] = {"Register a page", "us"},
-    [MEMORY] = {"Memory per region, with the pages that were moved", "KiB"},
+    [REGISTER] = {"Register a page", "us", GOAL_NONE, 0},
+    [MEMORY] = {"Memory per region, with the pages that were moved", "KiB", GOAL_NONE, 0},
     [WRITE_FIRST] = {"Write 8 B to the first", "ns", GOAL_FLAT, 1.5},
-    [WRITE_ANY] = {"Write 8 B to 1,000 of them in turn", "ns"},
-    [DEREGISTER] = {"Deregister", "us"},
+    [WRITE_ANY] = {"Write 8 B to 1,000 of them in turn", "ns", GOAL_NONE, 0},
+    [DEREGISTER] = {"Deregister", "us", GOAL_NONE, 0},
 };
 
 const struct row long_region_rows[ROWS_MAX] = {
-    [REGISTER] = {"Register", "ms"},
-    [WRITE_ANY] = {"Write 8 B to 1,000 places in turn", "ns"},
-    [DEREGISTER] = {"Deregister", "ms"},
+    [REGISTER] = {"Register", "ms", GOAL_NONE, 0},
+    [WRITE_ANY] = {"Write 8 B to 1,000 places in turn", "ns", GOAL_NONE, 0},
+    [DEREGISTER] = {"Deregister", "ms", GOAL_NONE, 0},
 };
 
 struct tour {

@@ -141,7 +141,8 @@ static int take_step(enum step step)
         return error_unless(made.cq = ibv_create_cq(made.context, 4, NULL, made.channel, 0));
     case SRQ:
         return error_unless(
-            made.srq = ibv_create_srq(made.pd, &(struct ibv_srq_init_attr){.attr = {1, 1}}));
+            made.srq = ibv_create_srq(
+                made.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 1, .max_sge = 1}}));
     case MR:
         return error_unless(made.mr = ibv_reg_mr(made.pd, bytes, DEFAULT_BUFFER_SIZE, FULL_ACCESS));
     case MW:

@@ -19,7 +19,8 @@ struct queues *queues_open(struct ibv_pd *pd, struct ibv_comp_channel *channel, 
     assert_non_null(queues->cq);
     assert_int_equal(ibv_req_notify_cq(queues->cq, 0), 0);
     if (is_shared) {
-        queues->srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {queues->depth, 1}});
+        queues->srq = ibv_create_srq(
+            pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = queues->depth, .max_sge = 1}});
         assert_non_null(queues->srq);
         queues_refill(queues, NULL);
     }

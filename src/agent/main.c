@@ -25,8 +25,10 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     struct fabric fabric;
-    if (!detach_from_starter() || fabric_init(&fabric, argv[1]) != 0 ||
-        rendezvous_has_rival(&fabric, AGENT_LISTENER_FD) || service_acquire() != 0)
+    if (!detach_from_starter() || fabric_init(&fabric, argv[1]) != 0)
+        return EXIT_FAILURE;
+    fabric_take_user_from(&fabric, AGENT_LISTENER_FD);
+    if (rendezvous_has_rival(&fabric, AGENT_LISTENER_FD) || service_acquire() != 0)
         return EXIT_FAILURE;
     service_call(start, &fabric);
     door_await_closing();

@@ -119,9 +119,12 @@ static void exec_assumed(struct timer *timer)
 static bool probe(struct member *member)
 {
     struct ucred peer = {0};
-    int socket = name_connect(&roster.fabric, NAME_MEMBER, member->token, &peer);
-    if (socket < 0 && (errno == ECONNREFUSED || errno == EACCES))
+    int socket = name_probe_member(&roster.fabric, member->token);
+    if (socket < 0 && errno == ECONNREFUSED)
         return false;
+    /* Nothing is read from a process that took the name as another user. */
+    if (socket >= 0 && !peer_is_our_user(socket, &peer))
+        peer.pid = 0;
     start_watching(&member->probe, socket);
     member->pid = peer.pid;
     int process = peer.pid ? (int)syscall(SYS_pidfd_open, peer.pid, 0) : -1;

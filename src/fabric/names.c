@@ -11,6 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define NAME_ROOT "nonic/"
+
 enum {
     PREFIX_SIZE = sizeof("nonic/4294967295//member/") + FABRIC_NAME_MAX,
     LINE_SIZE = 256,
@@ -47,11 +49,20 @@ int fabric_init(struct fabric *fabric, const char *name)
     return EACCES;
 }
 
+void fabric_take_user_from(struct fabric *fabric, int listener)
+{
+    struct sockaddr_un own = {0};
+    socklen_t size = sizeof(own) - 1;
+    if (getsockname(listener, (struct sockaddr *)&own, &size) == 0 &&
+        strncmp(own.sun_path + 1, NAME_ROOT, strlen(NAME_ROOT)) == 0)
+        fabric->user = (uint32_t)strtoul(own.sun_path + 1 + strlen(NAME_ROOT), NULL, 10);
+}
+
 static void format_prefix(char *prefix, const struct fabric *fabric, enum name_kind kind)
 {
     static const char *const kinds[] = {
         [NAME_AGENT] = "agent", [NAME_MEMBER] = "member", [NAME_BLOCK] = "block"};
-    (void)snprintf(prefix, PREFIX_SIZE, "nonic/%" PRIu32 "/%s/%s/", fabric->user, fabric->name,
+    (void)snprintf(prefix, PREFIX_SIZE, NAME_ROOT "%" PRIu32 "/%s/%s/", fabric->user, fabric->name,
                    kinds[kind]);
 }
 
@@ -103,6 +114,11 @@ int name_connect(const struct fabric *fabric, enum name_kind kind, uint64_t numb
     close_quietly(fd);
     errno = EACCES;
     return -1;
+}
+
+int name_probe_member(const struct fabric *fabric, uint64_t token)
+{
+    return open_socket(fabric, NAME_MEMBER, token, true);
 }
 
 void name_list_members(const struct fabric *fabric, void (*found)(uint64_t token))

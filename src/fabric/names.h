@@ -30,6 +30,9 @@ struct abstract_name {
 /* Returns 0, or an errno value after a message. */
 int fabric_init(struct fabric *fabric, const char *name);
 
+/* For an agent: a starter that has changed its user is still in its first user's fabric. */
+void fabric_take_user_from(struct fabric *fabric, int listener);
+
 struct abstract_name name_spell(const struct fabric *fabric, enum name_kind kind, uint64_t number);
 
 /* These return a non-blocking close-on-exec socket, or -1 with errno set. Connecting fails with
@@ -38,6 +41,8 @@ int name_bind(const struct fabric *fabric, enum name_kind kind, uint64_t number)
 int name_listen(const struct fabric *fabric, enum name_kind kind, uint64_t number);
 int name_connect(const struct fabric *fabric, enum name_kind kind, uint64_t number,
                  struct ucred *peer);
+/* Connects whoever listens: a member keeps its name when it changes its user. */
+int name_probe_member(const struct fabric *fabric, uint64_t token);
 
 /* Calls `found` for each member's name that /proc lists, perhaps more than once. */
 void name_list_members(const struct fabric *fabric, void (*found)(uint64_t token));

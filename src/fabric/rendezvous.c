@@ -40,8 +40,7 @@ bool rendezvous_has_rival(const struct fabric *fabric, int listener)
 {
     int socket = -1;
     unsigned number = number_of(fabric, listener);
-    /* A starter that has changed its user gives us a name of its first user's fabric. */
-    if (number == AGENT_NAME_COUNT || find_agent(fabric, number, &socket) != 0)
+    if (find_agent(fabric, number, &socket) != 0)
         return false;
     close_quietly(socket);
     return true;

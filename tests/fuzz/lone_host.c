@@ -168,10 +168,9 @@ void name_list_members(const struct fabric *fabric, void (*found)(uint64_t token
     (void)fabric, (void)found;
 }
 
-int name_connect(const struct fabric *fabric, enum name_kind kind, uint64_t number,
-                 struct ucred *peer)
+int name_probe_member(const struct fabric *fabric, uint64_t token)
 {
-    (void)fabric, (void)kind, (void)number, (void)peer;
+    (void)fabric, (void)token;
     errno = ECONNREFUSED;
     return -1;
 }

@@ -77,6 +77,23 @@ static void and_then_the_agent_dies(void)
     connection_open(NULL, peer);
 }
 
+/* The new agent is another user's than the one that the stopped peer joined as. */
+static void and_the_agent_dies_while_the_peer_is_stopped(void)
+{
+    enter_new_fabric(NULL);
+    struct peer *root = peer_start();
+    struct peer *peer = peer_start();
+    struct endpoint a, b;
+    open_connected(&a, &b, peer, IBV_QPT_RC);
+    expect_working(&a, &b);
+    drop_privileges(peer);
+    peer_pause(peer);
+    peer_call(root, kill_agent, NULL, 0);
+    own(ibv_create_comp_channel(device())); /* Returns once the new agent knows us. */
+    peer_resume(peer);
+    expect_operations_between(&a, &b);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -84,6 +101,7 @@ int main(int argc, char **argv)
         PEER_TEST(after_opening_the_device),
         PEER_TEST(while_the_peer_stays_root),
         DEVICE_TEST(and_then_the_agent_dies),
+        DEVICE_TEST(and_the_agent_dies_while_the_peer_is_stopped),
     };
     return run_device_tests(tests, argc, argv);
 }

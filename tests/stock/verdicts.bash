@@ -21,6 +21,14 @@ expect_both() {
     expect client "$@"
 }
 
+# expect_perftest_result ITERATIONS [FIGURE]: both are patterns. If perftest loses its processor
+# while it times its own clock, it says so, and then has no figures for a run that went well.
+expect_perftest_result() {
+    local figures="[0-9.]+ +${2:-[0-9.]*[1-9]}"
+    ! grep -q '^Correlation coefficient' "$work/client" || figures=''
+    expect client "^ [0-9]+ +$1 +$figures" 1
+}
+
 forbid() {
     ! grep -Eq -- "$1" "$work/server" "$work/client" || fail "the output matches '$1'"
 }

@@ -62,15 +62,22 @@ static void kill_agent(void *unused)
     agent_kill();
 }
 
-static void and_then_the_agent_dies(void)
+/* Returns the peer. `*root` keeps its privileges, so that it can kill the agent. */
+static struct peer *connect_then_drop(struct endpoint *a, struct endpoint *b, struct peer **root)
 {
     enter_new_fabric(NULL);
-    struct peer *root = peer_start();
+    *root = peer_start();
     struct peer *peer = peer_start();
-    struct endpoint a, b;
-    open_connected(&a, &b, peer, IBV_QPT_RC);
-    expect_working(&a, &b);
+    open_connected(a, b, peer, IBV_QPT_RC);
+    expect_working(a, b);
     drop_privileges(peer);
+    return peer;
+}
+
+static void and_then_the_agent_dies(void)
+{
+    struct endpoint a, b;
+    struct peer *root, *peer = connect_then_drop(&a, &b, &root);
     peer_call(root, kill_agent, NULL, 0);
     expect_operations_between(&a, &b);
     expect_all_operations(NULL, peer);
@@ -80,13 +87,8 @@ static void and_then_the_agent_dies(void)
 /* The new agent is another user's than the one that the stopped peer joined as. */
 static void and_the_agent_dies_while_the_peer_is_stopped(void)
 {
-    enter_new_fabric(NULL);
-    struct peer *root = peer_start();
-    struct peer *peer = peer_start();
     struct endpoint a, b;
-    open_connected(&a, &b, peer, IBV_QPT_RC);
-    expect_working(&a, &b);
-    drop_privileges(peer);
+    struct peer *root, *peer = connect_then_drop(&a, &b, &root);
     peer_pause(peer);
     peer_call(root, kill_agent, NULL, 0);
     own(ibv_create_comp_channel(device())); /* Returns once the new agent knows us. */
